@@ -6,8 +6,12 @@
 #ifndef ASYNC_BASE_H
 #define ASYNC_BASE_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+#include "async/ticks.h"
+#include "common/util.h"
 
 struct event_base;
 
@@ -25,16 +29,29 @@ struct async_options {
 /* Zero it before the first async_init. */
 struct async_base {
     struct async_state *state;
+    _Atomic uint64_t last_run; /* in ticks */
+    uint64_t period;           /* in ticks; 0 runs on every poll */
 };
 
-/* Counted: the first init takes the options (or NULL), the last fini frees. Returns 0 or errno. */
+/*
+ * Counted: the first init takes the options (or NULL), the last fini frees, and drops the calls
+ * still deferred. No other thread may use the base during those two. Returns 0 or errno.
+ */
 int async_init(struct async_base *base, const struct async_options *options);
 void async_fini(struct async_base *base);
 
 /* Runs whatever is ready, at the cost of one system call. */
 void async_run(struct async_base *base);
+
 /* For every progress call: a few instructions, and async_run once in some milliseconds. */
-void async_poll(struct async_base *base);
+static inline void async_poll(struct async_base *base)
+{
+    /* Unsigned, so a counter that went backwards makes the run due at once. */
+    uint64_t elapsed = async_ticks() - atomic_load_explicit(&base->last_run, memory_order_relaxed);
+
+    if (unlikely(elapsed >= base->period))
+        async_run(base);
+}
 
 uint64_t async_now(struct async_base *base);
 uint64_t async_random(struct async_base *base);
@@ -52,7 +69,11 @@ void async_timer_stop(struct async_base *base, async_id timer);
 /* With `wait`, returns only when the callback is not running, unless called from within it. */
 void async_remove(struct async_base *base, async_id handler, bool wait);
 
-/* Blocks nest. What fires meanwhile is remembered once, and delivered by the last unblock. */
+/*
+ * Blocks nest. What fires meanwhile is remembered once, and delivered by the last unblock, on its
+ * thread. While another thread runs or blocks the base, async_block waits and async_try_block
+ * fails.
+ */
 void async_block(struct async_base *base);
 bool async_try_block(struct async_base *base);
 void async_unblock(struct async_base *base);

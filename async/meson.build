@@ -1,0 +1,7 @@
+async_library = static_library(
+  'async',
+  files('base.c', 'device.c', 'handler.c'),
+  dependencies: [common, libevent],
+  gnu_symbol_visibility: 'hidden',
+)
+async = declare_dependency(link_with: async_library, dependencies: [common, libevent])
