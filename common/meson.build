@@ -10,3 +10,4 @@ common = declare_dependency(
   include_directories: top_include,
   dependencies: [ibverbs, hwloc, threads],
 )
+stream = declare_dependency(sources: files('stream.c', 'stream_frame.c'), dependencies: [common, libevent])
