@@ -1,0 +1,85 @@
+/* Ranks that stay out of MPI, which a transport with no thread must bear. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "checks.h"
+
+enum { INCAST_SLEEP_SECONDS = 2, INCAST_LARGEST = 30 * KIB };
+
+static size_t incast_size(long sequence)
+{
+    return sequence % 50 == 49 ? INCAST_LARGEST : sequence * 37 % 2000;
+}
+
+static void receive_incast(long messages)
+{
+    long *received = allocate(ranks * sizeof *received);
+    char *buffer = allocate(INCAST_LARGEST);
+
+    sleep(INCAST_SLEEP_SECONDS);
+    for (long i = 0; i < messages * (ranks - 1); i++) {
+        MPI_Status status;
+
+        MPI_Recv(buffer, INCAST_LARGEST, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD,
+                 &status);
+        long sequence = received[status.MPI_SOURCE]++;
+        REQUIRE(sequence < messages, "rank %d's messages are too many", status.MPI_SOURCE);
+        verify_count(&status, incast_size(sequence));
+        verify(buffer, incast_size(sequence), seed_of(status.MPI_SOURCE, 0, sequence), "a message");
+    }
+    free(received);
+    free(buffer);
+}
+
+void check_incast(long messages)
+{
+    if (rank == 0) {
+        receive_incast(messages);
+        return;
+    }
+    for (long i = 0; i < messages; i++)
+        send_checked(incast_size(i), seed_of(rank, 0, i), 0, MPI_COMM_WORLD);
+}
+
+/* The sender returns to MPI only when the receiver has had everything. */
+static void burst_and_leave(long messages, size_t size)
+{
+    int peer = partner();
+    char flag[32];
+
+    snprintf(flag, sizeof flag, "arrived.%d", MIN(rank, peer));
+    for (long i = 0; i < messages; i++) {
+        if (rank < peer)
+            send_checked(size, seed_of(rank, peer, i), peer, MPI_COMM_WORLD);
+        else
+            receive_checked(size, seed_of(peer, rank, i), peer, MPI_COMM_WORLD);
+    }
+    if (rank < peer)
+        await_flag(flag);
+    else
+        raise_flag(flag);
+}
+
+void check_absent_sender(long longest_burst)
+{
+    static const size_t sizes[] = {8, 400, 8 * KIB};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
+        burst_and_leave(1, sizes[i]);
+        burst_and_leave(longest_burst, sizes[i]);
+    }
+    burst_and_leave(1, 200 * KIB);
+}
+
+/* Each rank's last act is a send, so it reaches MPI_Finalize with that unacknowledged. */
+void check_staggered_exit(long spread_ms)
+{
+    for (int sender = 0; sender < rank; sender++) {
+        usleep(seed_of(sender, rank, getpid()) % (spread_ms * MILLISECOND) / ranks);
+        receive_checked(KIB, seed_of(sender, rank, 0), sender, MPI_COMM_WORLD);
+    }
+    for (int receiver = rank + 1; receiver < ranks; receiver++)
+        send_checked(KIB, seed_of(rank, receiver, 0), receiver, MPI_COMM_WORLD);
+    usleep(seed_of(rank, rank, getpid()) % (spread_ms * MILLISECOND));
+}

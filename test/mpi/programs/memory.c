@@ -1,0 +1,134 @@
+/* What applications do to memory that a transport has registered. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "checks.h"
+
+static char *map_at(void *address, size_t size)
+{
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED_NOREPLACE : 0);
+    char *memory = mmap(address, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+
+    REQUIRE(memory != MAP_FAILED, "cannot map %zu bytes at %p", size, address);
+    return memory;
+}
+
+/* `out` already holds the message of this sequence number. */
+static void swap(const char *out, char *in, size_t size, uint64_t sequence, const char *what)
+{
+    int peer = partner();
+
+    MPI_Sendrecv(out, size, MPI_BYTE, peer, 0, in, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+    verify(in, size, seed_of(peer, rank, sequence), what);
+}
+
+void check_read_only(long largest)
+{
+    for (size_t size = largest; size > 0; size /= 16) {
+        char *out = map_at(NULL, size), *in = allocate(size);
+
+        fill(out, size, seed_of(rank, partner(), size));
+        REQUIRE(mprotect(out, size, PROT_READ) == 0, "mprotect failed");
+        swap(out, in, size, size, "a read-only message");
+        munmap(out, size);
+        free(in);
+    }
+}
+
+enum release { KEEP, UNMAP, DISCARD, UNMAP_MIDDLE, DISCARD_MIDDLE, RELEASES };
+
+/* Puts new pages behind the same addresses. */
+static void replace_pages(char *memory, size_t size, enum release release)
+{
+    if (release == UNMAP_MIDDLE || release == DISCARD_MIDDLE) {
+        size_t page = sysconf(_SC_PAGESIZE);
+
+        memory += size / 2 / page * page;
+        size = page;
+    }
+    if (release == UNMAP || release == UNMAP_MIDDLE) {
+        REQUIRE(munmap(memory, size) == 0, "munmap failed");
+        map_at(memory, size);
+    } else if (release != KEEP) {
+        REQUIRE(madvise(memory, size, MADV_DONTNEED) == 0, "madvise failed");
+    }
+}
+
+void check_remap(long size)
+{
+    static const char *const names[RELEASES] = {"a fresh buffer", "a remapped buffer",
+                                                "a discarded buffer", "a partly remapped buffer",
+                                                "a partly discarded buffer"};
+    char *out = map_at(NULL, size), *in = map_at(NULL, size);
+
+    for (enum release release = KEEP; release < RELEASES; release++) {
+        replace_pages(out, size, release);
+        replace_pages(in, size, release);
+        fill(out, size, seed_of(rank, partner(), release));
+        swap(out, in, size, release, names[release]);
+    }
+    munmap(out, size);
+    munmap(in, size);
+}
+
+/* The child must see its parent's memory, registered or not, and may write to it. */
+static _Noreturn void be_child(char *out, size_t size, uint64_t seed)
+{
+    bool intact = matches(out, size, seed);
+
+    memset(out, 0, size);
+    execlp(intact ? "true" : "false", "child", NULL);
+    _exit(1);
+}
+
+void check_fork(long forks)
+{
+    const size_t size = 300 * KIB;
+    char *out = allocate(size), *in = allocate(size);
+    int peer = partner();
+
+    for (long i = 0; i < forks; i++) {
+        MPI_Request requests[2];
+        int status;
+
+        fill(out, size, seed_of(rank, peer, i));
+        MPI_Irecv(in, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[0]);
+        MPI_Isend(out, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[1]);
+        pid_t child = fork();
+        if (child == 0)
+            be_child(out, size, seed_of(rank, peer, i));
+        converse(peer, rank < peer, i, MPI_COMM_WORLD);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+        verify(in, size, seed_of(peer, rank, i), "a message sent across a fork");
+        REQUIRE(child > 0 && waitpid(child, &status, 0) == child, "fork failed");
+        REQUIRE(status == 0, "the child ended with status %#x", status);
+    }
+    free(out);
+    free(in);
+}
+
+/* More than a lock limit lets a rank pin at once. */
+void check_many_buffers(long count)
+{
+    /* The gaps keep the registration cache from merging neighbours. */
+    const size_t size = MIB, stride = size + 64 * KIB;
+    char *out = map_at(NULL, count * stride), *in = map_at(NULL, count * stride);
+    MPI_Request *requests = allocate(2 * count * sizeof(MPI_Request));
+    int peer = partner();
+
+    for (long i = 0; i < count; i++) {
+        fill(out + i * stride, size, seed_of(rank, peer, i));
+        MPI_Irecv(in + i * stride, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[2 * i]);
+        MPI_Isend(out + i * stride, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[2 * i + 1]);
+    }
+    MPI_Waitall(2 * count, requests, MPI_STATUSES_IGNORE);
+    for (long i = 0; i < count; i++)
+        verify(in + i * stride, size, seed_of(peer, rank, i), "a message");
+    free(requests);
+    munmap(out, count * stride);
+    munmap(in, count * stride);
+}

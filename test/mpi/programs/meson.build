@@ -1,0 +1,35 @@
+mpi = dependency('ompi-c')
+
+mpi_support = declare_dependency(
+  link_with: static_library(
+    'mpi-support',
+    files('support.c', 'window.c'),
+    include_directories: top_include,
+    dependencies: mpi,
+  ),
+  include_directories: [top_include, include_directories('.')],
+  dependencies: [mpi, threads],
+)
+
+mpi_sources = {
+  'mpi-check': files(
+    'absence.c',
+    'atomics.c',
+    'collectives.c',
+    'memory.c',
+    'messages.c',
+    'mpi_check.c',
+    'resources.c',
+    'threads.c',
+    'windows.c',
+  ),
+  'spawn': files('spawn.c'),
+  'traffic': files('load.c', 'traffic.c'),
+}
+if mpi.version().version_compare('>=5')
+  mpi_sources += {'sessions': files('sessions.c'), 'ulfm': files('ulfm.c')}
+endif
+
+foreach name, sources : mpi_sources
+  executable(name, sources, dependencies: mpi_support)
+endforeach
