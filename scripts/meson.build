@@ -1,0 +1,33 @@
+ompi = dependency('ompi-c')
+component_dir = get_variable('component_dir', get_option('libdir') / 'btl-verbs')
+
+pmix_components = ''
+if ompi.version().version_compare('>=5')
+  pmix_components = dependency('pmix').get_variable('libdir') / 'pmix'
+endif
+
+prefix_from_bindir = '.'
+foreach level : get_option('bindir').split('/')
+  prefix_from_bindir = prefix_from_bindir / '..'
+endforeach
+
+# The wrapper finds the component relative to itself, so the build tree has a copy of its own.
+configure_file(
+  input: 'btl-verbs-mpirun.in',
+  output: 'btl-verbs-mpirun',
+  configuration: {'PMIX_COMPONENTS': pmix_components, 'COMPONENTS_FROM_HERE': '../btl/mca'},
+)
+install_data(
+  configure_file(
+    input: 'btl-verbs-mpirun.in',
+    output: 'btl-verbs-mpirun.installed',
+    configuration: {
+      'PMIX_COMPONENTS': pmix_components,
+      'COMPONENTS_FROM_HERE': prefix_from_bindir / component_dir,
+    },
+  ),
+  rename: 'btl-verbs-mpirun',
+  install_dir: get_option('bindir'),
+  install_mode: 'rwxr-xr-x',
+)
+install_man('btl-verbs-mpirun.1')
