@@ -27,3 +27,8 @@ endforeach
 
 # test/pingpong runs this on the cluster, to share a boot.
 async_real_events = executable('async_real_events', 'async_real_events.c', dependencies: [async, cmocka])
+
+unit_mpi = dependency('ompi-c', required: false)
+if unit_mpi.found()
+  executable('async_cost', 'async_cost.c', dependencies: [async, unit_mpi, dependency('dl')])
+endif
