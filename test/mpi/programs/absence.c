@@ -6,6 +6,7 @@
 #include "checks.h"
 
 enum { INCAST_SLEEP_SECONDS = 2, INCAST_LARGEST = 30 * KIB };
+enum { EVENT_SETTLE_MS = 300, EVENT_PATIENCE_SECONDS = 30 };
 
 static size_t incast_size(long sequence)
 {
@@ -70,6 +71,36 @@ void check_absent_sender(long longest_burst)
         burst_and_leave(longest_burst, sizes[i]);
     }
     burst_and_leave(1, 200 * KIB);
+}
+
+static void stay_in_mpi(double seconds)
+{
+    for (double end = MPI_Wtime() + seconds; MPI_Wtime() < end;)
+        poke_mpi();
+}
+
+/* An event that arrives outside MPI waits, so nothing but this thread's progress can handle it. */
+static void await_event(void)
+{
+    stay_in_mpi(EVENT_SETTLE_MS / 1e3);
+    unsigned long long before = read_counter("events");
+
+    raise_flag("listening");
+    await_flag("caused");
+    usleep(EVENT_SETTLE_MS * MILLISECOND);
+    REQUIRE(read_counter("events") == before, "an event was handled outside MPI");
+    for (double end = MPI_Wtime() + EVENT_PATIENCE_SECONDS; read_counter("events") == before;) {
+        REQUIRE(MPI_Wtime() < end, "an event was never handled");
+        poke_mpi();
+    }
+}
+
+void check_events(long events)
+{
+    converse(partner(), rank < partner(), 0, MPI_COMM_WORLD);
+    for (long i = 0; rank == 0 && i < events; i++)
+        await_event();
+    converse(partner(), rank < partner(), 1, MPI_COMM_WORLD);
 }
 
 /* Each rank's last act is a send, so it reaches MPI_Finalize with that unacknowledged. */

@@ -35,7 +35,7 @@ static size_t message_size(const struct load *load, int index, uint64_t seed)
 
 static void exchange_messages(struct load *load, int to, int from)
 {
-    MPI_Request requests[2 * BURST];
+    MPI_Request *requests = allocate_requests(2 * BURST);
 
     for (int i = 0; i < BURST; i++) {
         uint64_t seed = seed_of(rank, to, load->rounds * BURST + i);
@@ -60,6 +60,7 @@ static void exchange_messages(struct load *load, int to, int from)
         verify_count(&status, message_size(load, i, seed));
         verify(load->in + i * load->largest, message_size(load, i, seed), seed, "a message");
     }
+    free(requests);
 }
 
 static void flush(struct load *load, int target)

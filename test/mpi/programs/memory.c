@@ -89,10 +89,10 @@ void check_fork(long forks)
 {
     const size_t size = 300 * KIB;
     char *out = allocate(size), *in = allocate(size);
+    MPI_Request *requests = allocate_requests(2);
     int peer = partner();
 
     for (long i = 0; i < forks; i++) {
-        MPI_Request requests[2];
         int status;
 
         fill(out, size, seed_of(rank, peer, i));
@@ -107,6 +107,7 @@ void check_fork(long forks)
         REQUIRE(child > 0 && waitpid(child, &status, 0) == child, "fork failed");
         REQUIRE(status == 0, "the child ended with status %#x", status);
     }
+    free(requests);
     free(out);
     free(in);
 }
@@ -117,7 +118,7 @@ void check_many_buffers(long count)
     /* The gaps keep the registration cache from merging neighbours. */
     const size_t size = MIB, stride = size + 64 * KIB;
     char *out = map_at(NULL, count * stride), *in = map_at(NULL, count * stride);
-    MPI_Request *requests = allocate(2 * count * sizeof(MPI_Request));
+    MPI_Request *requests = allocate_requests(2 * count);
     int peer = partner();
 
     for (long i = 0; i < count; i++) {

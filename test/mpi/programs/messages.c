@@ -69,7 +69,7 @@ static size_t flood_size(long sequence)
 
 static void flood_batch(long first, int count, char *out, char *in)
 {
-    MPI_Request requests[2 * FLOOD_BATCH];
+    MPI_Request *requests = allocate_requests(2 * count);
     MPI_Status statuses[2 * FLOOD_BATCH];
     int peer = partner();
 
@@ -84,6 +84,7 @@ static void flood_batch(long first, int count, char *out, char *in)
         MPI_Irecv(in + i * FLOOD_LARGEST, FLOOD_LARGEST, MPI_BYTE, peer, MPI_ANY_TAG,
                   MPI_COMM_WORLD, &requests[i]);
     MPI_Waitall(2 * count, requests, statuses);
+    free(requests);
 
     for (int i = 0; i < count; i++) {
         size_t size = flood_size(first + i);

@@ -41,7 +41,7 @@ static void require_no_growth(struct holdings before)
     bool grown;
 
     do {
-        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &(int){0}, MPI_STATUS_IGNORE);
+        poke_mpi();
         now = count_holdings();
         grown = now.queue_pairs > before.queue_pairs || now.descriptors > before.descriptors ||
                 now.pinned > before.pinned;

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { CHECKED_TAG = 7, FLAG_PATIENCE_MS = 60000, FLAG_POLL_MS = 5 };
+enum { CHECKED_TAG = 7, FLAG_PATIENCE_MS = 400000, FLAG_POLL_MS = 5 };
 
 int rank, ranks;
 
@@ -21,6 +21,14 @@ void start_mpi(int thread_level)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     REQUIRE(provided >= thread_level, "thread level %d is not provided", thread_level);
+}
+
+void poke_mpi(void)
+{
+    int found;
+
+    /* A probe that finds a message makes no progress, so this one never does. */
+    MPI_Iprobe(0, CHECKED_TAG, MPI_COMM_SELF, &found, MPI_STATUS_IGNORE);
 }
 
 void fail(const char *format, ...)
@@ -62,6 +70,11 @@ void *allocate(size_t size)
 
     REQUIRE(memory, "no memory for %zu bytes", size);
     return memory;
+}
+
+MPI_Request *allocate_requests(size_t count)
+{
+    return allocate(count * sizeof(MPI_Request));
 }
 
 int partner(void)

@@ -14,6 +14,9 @@ extern int rank, ranks;
 
 void start_mpi(int thread_level);
 
+/* Lets MPI make progress, and sends nothing. */
+void poke_mpi(void);
+
 /* Ends the job with a message. */
 _Noreturn void fail(const char *format, ...) PRINTF_LIKE(1);
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : fail(__VA_ARGS__))
@@ -23,6 +26,7 @@ void print_line(const char *format, ...) PRINTF_LIKE(1);
 
 long parse_count(const char *text);
 void *allocate(size_t size);
+MPI_Request *allocate_requests(size_t count);
 
 /* Even ranks pair with the next one, which the tests place on another host. */
 int partner(void);

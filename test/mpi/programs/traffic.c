@@ -58,7 +58,7 @@ static struct command read_command(bool idle)
     while (poll(&input, 1, 0) <= 0) {
         if (!idle)
             return command;
-        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &(int){0}, MPI_STATUS_IGNORE);
+        poke_mpi();
     }
     if (!fgets(command.line, sizeof command.line, stdin))
         return (struct command){"stop"};

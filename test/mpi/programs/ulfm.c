@@ -32,7 +32,7 @@ static void die_when_all_have_posted(void)
 
 static void send_to_the_dying(int victim, size_t size)
 {
-    MPI_Request *requests = allocate(PENDING * sizeof(MPI_Request));
+    MPI_Request *requests = allocate_requests(PENDING);
     char *buffer = allocate(size), flag[32];
 
     for (int i = 0; i < PENDING; i++)

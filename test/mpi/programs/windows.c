@@ -42,15 +42,15 @@ static void transfer(const struct window *window, enum epoch epoch, enum directi
                      char *local, size_t size, int target)
 {
     MPI_Aint slot = window->start[target] + window->rank * size;
-    MPI_Request request;
+    MPI_Request *request = allocate_requests(1);
 
     if (epoch == LOCK_EACH)
         MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, window->win);
 
     if (epoch == REQUESTS && direction == PUT)
-        MPI_Rput(local, size, MPI_BYTE, target, slot, size, MPI_BYTE, window->win, &request);
+        MPI_Rput(local, size, MPI_BYTE, target, slot, size, MPI_BYTE, window->win, request);
     else if (epoch == REQUESTS)
-        MPI_Rget(local, size, MPI_BYTE, target, slot, size, MPI_BYTE, window->win, &request);
+        MPI_Rget(local, size, MPI_BYTE, target, slot, size, MPI_BYTE, window->win, request);
     else if (direction == PUT)
         MPI_Put(local, size, MPI_BYTE, target, slot, size, MPI_BYTE, window->win);
     else
@@ -61,7 +61,8 @@ static void transfer(const struct window *window, enum epoch epoch, enum directi
     else if (epoch == LOCK_ALL)
         MPI_Win_flush(target, window->win);
     else if (epoch == REQUESTS)
-        MPI_Waitany(1, &request, &(int){0}, MPI_STATUS_IGNORE);
+        MPI_Wait(request, MPI_STATUS_IGNORE);
+    free(request);
 }
 
 static void transfer_all(const struct window *window, enum epoch epoch, enum direction direction,

@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# MPI beyond two-sided messages in one thread.
+declare programs
+
+test_case one-sided -- one_sided 4 windows atomics
+test_case one-sided-two-adapters --adapters 2 -- one_sided 4 windows atomics
+test_case one-sided-by-messages -- atomics_by_messages
+test_case one-sided-beside-shared-memory -- beside_shared_memory
+test_case threads -- checks 4 threads
+test_case pvars -- checks 2 pvars
+test_case spawn -- spawn_rounds 5
+test_case staggered-exits -- staggered_exits 8
+soak_case 1200 spawn-100 -- spawn_rounds 100
+soak_case 1200 staggered-exits-300 -- staggered_exits 300
+if is_openmpi5; then
+    test_case sessions -- two_sessions
+    for stage in handshake send rdma; do
+        test_case "ulfm-$stage" --hosts 3 -- dying_peer "$stage"
+    done
+fi
+
+atomics_by_messages() {
+    OMPI_MCA_btl_verbs_atomics=messages one_sided 4 windows atomics
+}
+
+# Shared memory wins the messages, and the component must still serve the windows.
+beside_shared_memory() {
+    OMPI_MCA_btl=self,vader,verbs any_job 2 "$programs/mpi-check" windows atomics
+    expect_quiet
+    expect_used puts gets
+}
+
+staggered_exits() {
+    local i
+    for ((i = 0; i < $1; i++)); do checks 4 staggered-exit; done
+}

@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# btl-verbs-mpirun, from the build tree and installed.
+declare top programs mpirun placement
+
+test_case wrapper-settings --bare -- wrapper_settings
+test_case wrapper-print-env -- wrapper_print_env
+test_case wrapper-user-wins -- wrapper_user_wins
+test_case ompi-info --bare -- described_by_ompi_info
+test_case installed --bare -- works_without_the_checkout
+
+# rank_sees VARIABLE [MPIRUN OPTION]...
+rank_sees() {
+    any_job 1 "${@:2}" printenv "OMPI_MCA_$1"
+    cat out
+}
+
+wrapper_settings() {
+    local ours
+    unset OMPI_MCA_btl OMPI_MCA_osc
+    ours=$(rank_sees mca_base_component_path)
+    ours=${ours%:SYSTEM_DEFAULT:USER_DEFAULT}
+    [ -f "$ours/mca_btl_verbs.so" ] || fail "the component is not in '$ours'"
+    expect btl "$(rank_sees btl)" = self,vader,verbs,tcp
+    expect "a variable's pml" "$(OMPI_MCA_pml=^cm rank_sees pml)" = ^cm
+
+    mkdir "user's"
+    local theirs="$PWD/user's:SYSTEM_DEFAULT"
+    expect "an option's path" \
+        "$(rank_sees mca_base_component_path --mca mca_base_component_path "$theirs")" \
+        = "$ours:$theirs"
+    export OMPI_MCA_mca_base_component_path=$theirs
+    eval "$("$mpirun" --print-env)"
+    expect "a variable's path" "$(rank_sees mca_base_component_path)" = "$ours:$theirs"
+
+    "$mpirun" --help >help
+    grep -q -- --print-env help
+    ! "$mpirun" --print-env app || fail "--print-env took an argument"
+}
+
+wrapper_print_env() {
+    eval "$("$mpirun" --print-env)"
+    mpirun=mpirun checks 2 collectives
+}
+
+wrapper_user_wins() {
+    unset OMPI_MCA_btl
+    job 2 --mca btl self,verbs "$programs/mpi-check" collectives
+    any_job 2 --mca btl self,vader "$programs/mpi-check" collectives
+    [ ! -s err ] || fail "the component ran, though the user left it out"
+}
+
+described_by_ompi_info() {
+    local name
+    eval "$("$mpirun" --print-env)"
+    ompi_info --param btl verbs --level 9 --parsable >out
+    for name in if_include if_exclude stats transport connect rings apm atomics required \
+        no_port_timeout peer_timeout pkey service_level traffic_class ipaddr_include gid_index \
+        timeout eager_limit max_send_size; do
+        grep -q "^mca:btl:verbs:param:btl_verbs_$name:help:." out || fail "$name is not described"
+    done
+    expect "the exported symbols" "$(nm -D --defined-only --format=just-symbols \
+        "${OMPI_MCA_mca_base_component_path%%:*}/mca_btl_verbs.so" | xargs)" = mca_btl_verbs_component
+}
+
+works_without_the_checkout() {
+    mkdir checkout
+    tar -C "$top" --anchored --exclude='./build*' --exclude=./.git -c . | tar -C checkout -x
+    meson setup checkout/build checkout --prefix "$PWD/prefix" --buildtype plain -Dtests=disabled
+    meson install -C checkout/build
+    rm -rf checkout
+
+    PATH=$PWD/prefix/bin:/usr/bin:/bin
+    softib run --hosts 2 -- btl-verbs-mpirun "${placement[@]}" -np 2 "$programs/mpi-check" sizes \
+        >out 2>err
+    job_ranks=2 expect_carried
+    expect_quiet
+    softib run -- btl-verbs-pingpong --list >list
+    grep -q softib0 list
+}

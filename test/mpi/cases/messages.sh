@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# The component is silent when it is not wanted, and speaks once when it is set up wrongly.
+declare programs lock_limit
+
+test_case silent-without-device --bare -- silent_without_device
+test_case silent-when-not-chosen -- silent_when_not_chosen
+test_case error-unknown-device -- refuses 'mlx9_9;if_include;softib0' if_include=mlx9_9
+test_case error-unknown-port -- refuses 'softib0:7;if_include' if_include=softib0:7
+test_case error-malformed-list -- refuses 'softib0:x;if_include' if_include=softib0:x
+test_case error-include-and-exclude --adapters 2 -- \
+    refuses 'if_include;if_exclude' if_include=softib0 if_exclude=softib1
+test_case error-port-down --hosts 1 --ports 2 -- refuses_port_that_is_down
+test_case error-malformed-values -- refuses_malformed_values
+test_case error-tiny-lock-limit -- refuses_tiny_lock_limit
+test_case error-required -- required_ends_the_job
+
+# A job that can fall back to TCP.
+fallback_job() {
+    OMPI_MCA_btl=self,verbs,tcp OMPI_MCA_btl_tcp_if_include=lo \
+        any_job 2 "$@" "$programs/mpi-check" collectives=100
+}
+
+# With the wrapper's own choice of transports, and no fabric preloaded.
+silent_without_device() {
+    unset OMPI_MCA_btl OMPI_MCA_btl_verbs_stats
+    any_job 2 "$programs/mpi-check" collectives
+    [ ! -s err ] || fail "the job printed on standard error"
+}
+
+silent_when_not_chosen() {
+    unset OMPI_MCA_btl_verbs_stats
+    OMPI_MCA_btl=self,vader OMPI_MCA_btl_verbs_if_include=mlx9_9 \
+        any_job 2 "$programs/mpi-check" collectives
+    [ ! -s err ] || fail "with the component left out, the job printed on standard error"
+    OMPI_MCA_btl=self,vader,verbs any_job 2 "$programs/mpi-check" collectives
+    [ ! -s err ] || fail "over shared memory, the job printed on standard error"
+}
+
+expect_declined() {
+    local wanted
+    IFS=';' read -ra wanted <<<"$1"
+    expect_one_message "${wanted[@]}"
+    expect "the number of ranks that connected" "$(counters connections | grep -cvx 0)" -eq 0
+}
+
+# refuses 'REGEX;...' NAME=VALUE...
+refuses() {
+    local settings=("${@:2}")
+    fallback_job env "${settings[@]/#/OMPI_MCA_btl_verbs_}"
+    expect_declined "$1"
+}
+
+refuses_port_that_is_down() {
+    softib port 0/softib0:2 down
+    refuses 'softib0:2;down' if_include=softib0:2
+}
+
+refuses_malformed_values() {
+    refuses 'pkey;0xzz' pkey=0xzz
+    refuses 'service_level;16' service_level=16
+    refuses 'ipaddr_include;192.0.2.0/40' ipaddr_include=192.0.2.0/40
+}
+
+refuses_tiny_lock_limit() {
+    fallback_job "$lock_limit" 64 64
+    expect_declined 'memlock;64 ?KiB;ulimit -l|limits.conf|LimitMEMLOCK'
+}
+
+required_ends_the_job() {
+    export OMPI_MCA_btl_verbs_if_include=mlx9_9
+    failing_job 2 "$programs/mpi-check" collectives
+    expect_one_message mlx9_9
+    OMPI_MCA_btl=self,verbs,tcp OMPI_MCA_btl_verbs_required=1 \
+        failing_job 2 "$programs/mpi-check" collectives
+    grep -q '^btl_verbs on .*mlx9_9' err || fail "the cause is not named"
+}

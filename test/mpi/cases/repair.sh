@@ -1,0 +1,130 @@
+# shellcheck shell=bash
+# Cables are pulled under traffic that checks every message.
+declare count
+
+test_case repair-port-down --adapters 2 -- either_rail_fails port down up
+test_case repair-silent-loss --adapters 2 -- either_rail_fails cable cut mend
+test_case repair-before-first-contact --adapters 2 -- fault_before_first_contact
+test_case repair-at-finalize --adapters 2 -- fault_at_finalize
+test_case repair-atomic-in-flight -- hardware_atomic_fails_loudly
+test_case wait-port-down -- only_path_fails port down up
+test_case wait-silent-loss -- only_path_fails cable cut mend
+test_case wait-for-absent-peer -- absent_peer_is_not_dead 3
+test_case wait-no-port-timeout -- gives_up no_port_timeout port down
+test_case wait-peer-timeout -- gives_up peer_timeout cable cut
+test_case events-in-progress --ports 2 -- \
+    events_in_progress 'softib port 0/softib0:2 down' 'softib port 0/softib0:2 up'
+test_case events-on-unused-port --ports 2 -- unused_port_is_ignored
+soak_case 500 wait-for-absent-peer-long -- absent_peer_is_not_dead 300
+
+rail_carries_more() {
+    expect_progress
+    count_exceeds "rail$1_bytes" "$2"
+}
+
+# either_rail_fails VERB BREAK MEND
+either_rail_fails() {
+    local rail port
+    start_traffic 2 --messages --transfers --atomics
+    for rail in 0 1; do
+        port=$rail/softib$rail:1
+        survive "$1 $port $2" softib "$1" "$port" "$2"
+        softib "$1" "$port" "$3"
+        read_count "rail${rail}_bytes"
+        await "traffic to return to $port" rail_carries_more "$rail" $((count + (4 << 20)))
+    done
+    stop_traffic
+    expect_used repairs
+    expect "the number of waits" "$(count_messages waiting)" -eq 0
+}
+
+fault_before_first_contact() {
+    start_traffic 2
+    softib cable 1/softib0:1 cut
+    expect_progress
+    stop_traffic
+}
+
+fault_at_finalize() {
+    start_traffic 2
+    expect_progress
+    tell idle
+    softib cable 1/softib0:1 cut
+    stop_traffic
+}
+
+# With one adapter atomics are the hardware's, and one that may have run cannot be sent again.
+hardware_atomic_fails_loudly() {
+    local attempt status=0
+    start_traffic 2 --atomics
+    expect_progress
+    # A cut can fall between two atomics, and is then survived.
+    for ((attempt = 0; attempt < 10; attempt++)); do
+        softib cable 1/softib0:1 cut
+        sleep 2
+        softib cable 1/softib0:1 mend
+        sleep 1
+        job_is_running || break
+    done
+    job_is_running && fail "ten cuts met no atomic"
+    finish_job || status=$?
+    expect_clean_failure "$status"
+    ! grep FAILED err || fail "an atomic was lost or repeated"
+    grep -qi '^btl_verbs on .*atomic' err || fail "no message names the atomic"
+}
+
+# only_path_fails VERB BREAK MEND
+only_path_fails() {
+    OMPI_MCA_btl_verbs_atomics=messages start_traffic 2 --messages --transfers --atomics
+    expect_progress
+    softib "$1" 1/softib0:1 "$2"
+    await_message waiting
+    # Time for the notice to be repeated, which it must not be.
+    sleep 3
+    softib "$1" 1/softib0:1 "$3"
+    expect_progress
+    stop_traffic
+    expect "the notices of waiting, at most one a rank," "$(count_messages waiting)" -le 2
+    expect "the notices of resuming" "$(count_messages resumed)" -eq "$(count_messages waiting)"
+    grep -q 'waiting' <(grep 'rank 0' err | grep 'rank 1' | grep softib0:1) ||
+        fail "the notice does not name both ends and the port"
+}
+
+# absent_peer_is_not_dead SECONDS: while a repair is pending, and with no limit set.
+absent_peer_is_not_dead() {
+    start_traffic 2
+    expect_progress
+    tell away
+    softib port 0/softib0:1 down
+    sleep 1
+    softib port 0/softib0:1 up
+    sleep "$1"
+    touch return
+    expect_progress
+    stop_traffic
+}
+
+# gives_up PARAMETER VERB BREAK
+gives_up() {
+    local status=0
+    export "OMPI_MCA_btl_verbs_$1=2"
+    start_traffic 2
+    expect_progress
+    softib "$2" 0/softib0:1 "$3"
+    finish_job || status=$?
+    expect_clean_failure "$status"
+    grep -q "btl_verbs_$1" err || fail "no message names the limit that ended the job"
+}
+
+unused_port_is_ignored() {
+    OMPI_MCA_btl_verbs_if_include=softib0:1 start_traffic 2
+    expect_progress
+    read_count events
+    softib port 0/softib0:2 down
+    softib port 0/softib0:2 up
+    await "the events" count_exceeds events $((count + 1))
+    expect_progress
+    stop_traffic
+    expect_quiet
+    expect_total '(repairs|migrations)' -eq 0
+}

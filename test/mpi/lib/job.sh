@@ -1,0 +1,127 @@
+# shellcheck shell=bash
+# MPI jobs within a case, and what is expected of them. The last job's output is in `out` and `err`.
+#
+# The runner sets `build`, and `placement`: the mpirun options that put neighbouring ranks on
+# different hosts.
+declare top build placement job_seconds
+
+programs=$build/test/mpi/programs
+mpirun=$build/scripts/btl-verbs-mpirun
+
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export OMPI_MCA_btl=self,verbs OMPI_MCA_osc=rdma OMPI_MCA_btl_verbs_stats=1
+export OMPI_MCA_mpi_yield_when_idle=1
+
+is_openmpi5() {
+    [ -x "$programs/sessions" ]
+}
+
+# become_job RANKS ARGUMENT...: replaces the calling subshell, so that a signal reaches the job.
+become_job() {
+    echo "job: -np $*" >&2
+    exec timeout -k 5 "$job_seconds" "$mpirun" "${placement[@]}" -np "$@" >out 2>err
+}
+
+launch() {
+    local status=0
+    job_ranks=$1
+    (become_job "$@") || status=$?
+    keep_misuses
+    return "$status"
+}
+
+# The next job overwrites `err`, and the runner must still find these.
+keep_misuses() {
+    grep -h '^softib: misuse:' out err || true
+}
+
+# any_job RANKS ARGUMENT...: succeeds, over whichever transport.
+any_job() {
+    launch "$@" || fail "the job ended with status $?"
+}
+
+# job RANKS ARGUMENT...: succeeds over the component, which met no fault and said nothing.
+job() {
+    any_job "$@"
+    expect_carried
+    expect_quiet
+    expect_total repairs -eq 0
+}
+
+# failing_job RANKS ARGUMENT...: fails, but neither hangs nor crashes.
+failing_job() {
+    local status=0
+    launch "$@" || status=$?
+    expect_clean_failure "$status"
+}
+
+expect_clean_failure() {
+    case $1 in
+    0) fail "the job succeeded" ;;
+    124 | 137) fail "the job hung" ;;
+    esac
+    ! grep -E 'Process received signal|exited on signal' out err || fail "a rank crashed"
+}
+
+# Prints each rank's value of the counters whose names match an extended regular expression.
+counters() {
+    grep '^btl_verbs stats: ' err | tr ' ' '\n' | sed -En "s/^$1=//p"
+}
+
+total() {
+    local values
+    values=$(counters "$1") || true
+    [ -n "$values" ] || fail "no rank reports $1"
+    echo $((${values//$'\n'/+}))
+}
+
+# expect WHAT VALUE OPERATOR LIMIT, with an operator of test(1).
+expect() {
+    test "$2" "$3" "$4" || fail "$1 is '$2'; expected $3 $4"
+}
+
+# expect_total COUNTER OPERATOR LIMIT
+expect_total() {
+    expect "the total of $1" "$(total "$1")" "$2" "$3"
+}
+
+expect_used() {
+    local counter
+    for counter; do expect_total "$counter" -gt 0; done
+}
+
+expect_carried() {
+    expect "the number of ranks that connected" "$(counters connections | grep -cvx 0)" \
+        -ge "$job_ranks"
+    expect_used 'bytes_[^=]*'
+}
+
+expect_quiet() {
+    ! grep -v '^btl_verbs stats: ' err || fail "the job printed the above on standard error"
+}
+
+# count_messages [REGEX]
+# shellcheck disable=SC2120
+count_messages() {
+    grep -c "^btl_verbs on .*${1-}" err || true
+}
+
+# expect_one_message REGEX...: the component spoke once, named this host, and said each of these.
+expect_one_message() {
+    local wanted
+    expect "the number of messages" "$(count_messages)" -eq 1
+    for wanted in "^btl_verbs on ${HOSTNAME%%.*}" "$@"; do
+        grep -qEi -- "$wanted" err || fail "the message lacks '$wanted'"
+    done
+}
+
+# Prints the last value of a NAME=VALUE word on the job's standard output.
+printed() {
+    grep -o " $1=[^ ]*" out | tail -n 1 | cut -d= -f2
+}
+
+# Words for a rank's command line: `each_rank 'A=1 B=2' 'A=3' PROGRAM` sets variables by rank.
+# shellcheck disable=SC2034
+each_rank=$top/test/mpi/lib/each-rank
+# shellcheck disable=SC2034
+lock_limit=$top/test/mpi/lib/lock-limit
