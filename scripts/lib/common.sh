@@ -2,16 +2,20 @@
 # What the scripts share: places, messages, Debian packages and builds.
 
 top=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
-builds=$(realpath -m "${BTL_VERBS_BUILDS:-$top/build}")
+builds=$(realpath -m "${BTL_VERBS_BUILDS:-$top/builds}")
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/btl-verbs
 PATH=$PATH:/usr/sbin:/sbin
 
 build_packages=(gcc libc6-dev meson ninja-build pkgconf libibverbs-dev librdmacm-dev
     ibverbs-providers libevent-dev libhwloc-dev libopenmpi-dev libpmix-dev openmpi-bin)
-test_packages=(libcmocka-dev ibverbs-utils perftest netpipe-openmpi hpcc valgrind strace iproute2
+test_packages=(ibverbs-utils perftest netpipe-openmpi hpcc valgrind strace iproute2
     procps python3)
 lint_packages=(clang-format clang-tidy shellcheck mypy flake8)
 cluster_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils iproute2)
+tree_packages=(debootstrap debian-archive-keyring)
+[ "$(id -u)" = 0 ] || tree_packages+=(uidmap)
+
+strict=(-Dwerror=true -Dtests=enabled)
 
 say() {
     echo "${0##*/}: $*" >&2
