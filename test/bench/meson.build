@@ -1,0 +1,15 @@
+executable('speed', 'speed.c', dependencies: mpi_support)
+executable('event-latency', 'event_latency.c', dependencies: [mpi_support, ibverbs])
+
+if cc.has_header('valgrind/callgrind.h')
+  executable('hostcost', 'hostcost.c', dependencies: mpi_support)
+  test(
+    'hostcost',
+    find_program('hostcost.py'),
+    args: [meson.project_build_root()],
+    suite: 'cost',
+    verbose: true,
+    is_parallel: false,
+    timeout: 330,
+  )
+endif

@@ -1,0 +1,74 @@
+#!/usr/bin/env python3
+"""hostcost.py BUILD: fails if a small message costs the component too many instructions."""
+
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from callgrind import read_profile
+from launch import VERBS, BenchError, Launcher, Transport
+
+# For one 8-byte send and one receive, in the component's own code.
+INSTRUCTION_LIMIT = 400
+
+ROUNDS = 4000
+DEVICE_LIBRARY = "softib"
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one send and one receive, or of one idle progress call."""
+
+    own: float
+    total: float  # all but the device's
+    system_calls: float  # likewise
+    by_library: dict[str, float]
+
+
+def measure(launcher: Launcher, transport: Transport, what: str) -> Cost:
+    """`what` is a number of bytes, or "idle"."""
+    with tempfile.TemporaryDirectory() as folder:
+        launcher.job(
+            transport,
+            2,
+            "valgrind",
+            "--quiet",
+            "--tool=callgrind",
+            "--collect-atstart=no",
+            "--collect-systime=yes",
+            f"--callgrind-out-file={folder}/%q{{OMPI_COMM_WORLD_RANK}}",
+            launcher.program("bench/hostcost"),
+            what,
+            str(ROUNDS),
+        )
+        instructions = read_profile(Path(folder, "0"), "Ir", DEVICE_LIBRARY)
+        system_calls = read_profile(Path(folder, "0"), "sysCount", DEVICE_LIBRARY)
+
+    shares = {name: count / ROUNDS for name, count in instructions.by_library.most_common()}
+    own = sum(share for name, share in shares.items() if name.startswith(transport.libraries))
+    if own < 1:
+        raise BenchError(f"{transport.name} ran no code of its own: {shares}")
+    return Cost(
+        own,
+        instructions.outside_device() / ROUNDS,
+        system_calls.outside_device() / ROUNDS,
+        {name: share for name, share in shares.items() if share >= 1},
+    )
+
+
+def main() -> int:
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    try:
+        cost = measure(Launcher(Path(sys.argv[1]).resolve()), VERBS, "8")
+    except BenchError as error:
+        sys.exit(f"hostcost: {error}")
+    print(", ".join(f"{name} {share:.0f}" for name, share in cost.by_library.items()))
+    print(f"the component {cost.own:.0f}, of at most {INSTRUCTION_LIMIT}")
+    print(f"all but the device {cost.total:.0f}, with {cost.system_calls:.3f} system calls")
+    return 0 if cost.own <= INSTRUCTION_LIMIT else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

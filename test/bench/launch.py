@@ -1,0 +1,100 @@
+"""The transports that are measured, and how a job is started over one."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+JOB_SECONDS = 300
+STATS_PREFIX = "btl_verbs stats: "
+
+
+class BenchError(Exception):
+    """A measurement could not be made."""
+
+
+@dataclass(frozen=True)
+class Transport:
+    name: str
+    libraries: tuple[str, ...]  # how the file names of its own code begin
+    options: str  # for mpirun; they leave it no other transport to fall back on
+
+
+VERBS = Transport(
+    "verbs", ("mca_btl_verbs",), "--mca btl self,verbs --mca osc rdma --mca btl_verbs_stats 1"
+)
+OPENIB = Transport(
+    "openib",
+    ("mca_btl_openib",),
+    "--mca btl self,openib --mca osc rdma --mca btl_openib_allow_ib 1"
+    " --mca btl_openib_use_eager_rdma 1 --mca btl_openib_max_inline_data 220",
+)
+UCX = Transport(
+    "ucx",
+    ("mca_pml_ucx", "libucp", "libuct", "libucs"),
+    "--mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any"
+    " -x UCX_TLS=rc_verbs,ud_verbs,self",
+)
+TRANSPORTS = (VERBS, OPENIB, UCX)
+
+
+@dataclass(frozen=True)
+class Launcher:
+    build: Path
+    hosts: tuple[str, ...] = ()  # none: softib
+
+    def program(self, name: str) -> str:
+        return str(self.build / "test" / name)
+
+    def environment(self) -> dict[str, str]:
+        return os.environ | {
+            "PATH": f"{self.build / 'test/softib'}:{os.environ['PATH']}",
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        }
+
+    def mpirun(self, transport: Transport, ranks: int) -> list[str]:
+        placement = ["--oversubscribe"]
+        if self.hosts:
+            slots = ",".join(f"{host}:{ranks}" for host in self.hosts)
+            placement = ["-H", slots, "--map-by", "node"]
+        wrapper = str(self.build / "scripts/btl-verbs-mpirun")
+        return [wrapper, *placement, *transport.options.split(), "-np", str(ranks)]
+
+    def run(self, command: Sequence[str], fabric: str = "") -> subprocess.CompletedProcess[str]:
+        """Runs in an empty folder and, without hosts, inside `softib run` with `fabric`."""
+        softib = [] if self.hosts else ["softib", "run", "--hosts", "2", *fabric.split(), "--"]
+        with tempfile.TemporaryDirectory(dir=self.build) as folder:
+            result = subprocess.run(
+                ["timeout", "-k", "5", str(JOB_SECONDS), *softib, *command],
+                cwd=folder,
+                env=self.environment(),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+            )
+        if result.returncode != 0 or "softib: misuse:" in result.stderr:
+            raise BenchError(
+                f"{' '.join(command)} ended with status {result.returncode}:\n"
+                f"{result.stdout}{result.stderr}"
+            )
+        return result
+
+    def job(self, transport: Transport, ranks: int, *command: str, fabric: str = "") -> str:
+        """Returns the job's standard output."""
+        result = self.run([*self.mpirun(transport, ranks), *command], fabric)
+        if transport is VERBS and result.stderr.count(STATS_PREFIX) != ranks:
+            raise BenchError(f"the component did not run in every rank:\n{result.stderr}")
+        return result.stdout
+
+
+def parse_results(output: str) -> list[tuple[str, float]]:
+    """The lines that are NAME VALUE."""
+    results = []
+    for line in output.splitlines():
+        match line.split():
+            case [name, value] if value.replace(".", "", 1).isdigit():
+                results.append((name, float(value)))
+    return results

@@ -1,0 +1,104 @@
+"""One repetition of each group of measurements. Each yields (transport, measure, value)."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import hostcost
+from launch import VERBS, BenchError, Launcher, Transport, parse_results
+
+Sample = tuple[str, str, float]
+Group = Callable[[Launcher, Sequence[Transport]], Iterator[Sample]]
+
+RAW_VERBS = "perftest"
+COUNTED_ROUNDS = 20000
+EVENTS = 10
+
+# The measure, the fabric, and the softib command. Another path exists in each.
+STALLS = (
+    ("stall_port_event_repair_ms", "--adapters 2", "port 1/softib0:1 down"),
+    ("stall_silent_loss_repair_ms", "--adapters 2", "cable 1/softib0:1 cut"),
+    ("stall_port_event_migration_ms", "--ports 2", "port 1/softib0:1 down"),
+    ("stall_silent_loss_migration_ms", "--ports 2", "cable 1/softib0:1 cut"),
+)
+
+
+def instructions(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
+    for what in ("8", "256", "4096", "idle"):
+        for transport in transports:
+            cost = hostcost.measure(launcher, transport, what)
+            yield transport.name, f"own_instructions:{what}", cost.own
+            yield transport.name, f"all_instructions:{what}", cost.total
+            yield transport.name, f"system_calls:{what}", cost.system_calls
+            for library, share in cost.by_library.items():
+                yield transport.name, f"instructions_in:{what}/{library}", share
+
+
+def speed(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
+    for mode, ranks in (("pair", 2), ("windows", 2), ("group", 4), ("threads", 2)):
+        # Threads that share the core of their rank would measure the scheduler.
+        binding = ("--bind-to", "none") if mode == "threads" else ()
+        for transport in transports:
+            output = launcher.job(transport, ranks, *binding, launcher.program("bench/speed"), mode)
+            for name, value in parse_results(output):
+                yield transport.name, name, value
+
+
+def perftest(launcher: Launcher, program: str, size: int, column: int) -> float:
+    """Runs the server as rank 0 and the client as rank 1, and reads the client's table."""
+    server = launcher.hosts[0] if launcher.hosts else "127.0.0.1"
+    command = f"{program} -F -s {size} -n {200 if size > 4096 else 20000}"
+    script = (
+        f'[ "$OMPI_COMM_WORLD_RANK" != 0 ] || exec {command} >/dev/null;'
+        f" for try in 1 2 3 4 5; do sleep 0.5; {command} {server} && exit; done; exit 1"
+    )
+    output = launcher.run([*launcher.mpirun(VERBS, 2), "sh", "-c", script]).stdout
+    for fields in map(str.split, output.splitlines()):
+        if fields[:1] == [str(size)]:
+            return float(fields[column])
+    raise BenchError(f"{program} printed no result:\n{output}")
+
+
+def floor(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
+    typical_us, average_mib_per_s, size = 4, 3, 4 << 20
+    yield RAW_VERBS, "latency_us/8", perftest(launcher, "ib_write_lat", 8, typical_us)
+    bandwidth = perftest(launcher, "ib_read_bw", size, average_mib_per_s)
+    yield RAW_VERBS, f"bandwidth_mb_per_s/{size}", bandwidth * (1 << 20) / 1e6
+
+
+def fabric_counters(launcher: Launcher, transport: Transport, rounds: int) -> dict[str, int]:
+    job = [*launcher.mpirun(transport, 2), launcher.program("bench/speed"), "count", str(rounds)]
+    output = launcher.run(["sh", "-c", '"$@" && softib stats', "sh", *job]).stdout
+    return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", output)}
+
+
+def work(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
+    """What the fabric sees of a small message. Two jobs differ by the messages alone."""
+    for transport in transports:
+        short = fabric_counters(launcher, transport, COUNTED_ROUNDS)
+        long = fabric_counters(launcher, transport, 2 * COUNTED_ROUNDS)
+        for name in ("work_requests", "completions"):
+            each = (long[name] - short[name]) / (2 * COUNTED_ROUNDS)
+            yield transport.name, f"{name}_per_message", each
+
+
+def recovery(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
+    stall = [sys.executable, str(Path(__file__).with_name("stall.py")), str(launcher.build)]
+    for name, fabric, fault in STALLS:
+        result = launcher.run([*stall, *fault.split()], fabric)
+        if not re.search(r" (repairs|migrations)=[1-9]", result.stderr):
+            raise BenchError(f"the fault of {name} met no traffic:\n{result.stderr}")
+        yield VERBS.name, name, parse_results(result.stdout)[0][1]
+
+    program = launcher.program("bench/event-latency")
+    output = launcher.job(VERBS, 2, "--bind-to", "none", program, str(EVENTS), fabric="--ports 2")
+    for name, value in parse_results(output):
+        yield VERBS.name, name, value
+
+
+GROUPS: dict[str, Group] = {
+    group.__name__: group for group in (instructions, speed, floor, work, recovery)
+}
+NEED_SOFTIB = {"instructions", "work", "recovery"}
+REPEATABLE = {"instructions", "work"}
