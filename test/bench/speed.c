@@ -9,7 +9,7 @@
 
 #include "window.h"
 
-enum { LARGEST = 4 * MIB, IN_FLIGHT = 32, THREADS = 8, THREAD_ROUNDS = 500, FRESH_ROUNDS = 16 };
+enum { LARGEST = 4 * MIB, IN_FLIGHT = 32, THREADS = 8, THREAD_ROUNDS = 50, FRESH_ROUNDS = 16 };
 
 /* How long one measurement is meant to take. */
 static const double MEASURING_SECONDS = 0.03;

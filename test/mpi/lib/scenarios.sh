@@ -69,10 +69,8 @@ two_sessions() {
 
 # dying_peer handshake|send|rdma
 dying_peer() {
-    local status=0
-    # mpirun may pass on the status of the rank that was killed.
-    launch 3 --with-ft ulfm "$programs/ulfm" "$1" || status=$?
-    expect "mpirun's status" "$status" -ne 124
+    # Open MPI's closing fence can wait for the dead rank for ever, over btl/tcp too.
+    any_job 3 --with-ft ulfm --mca async_mpi_finalize 1 "$programs/ulfm" "$1"
     ! grep FAILED err || fail "a survivor failed"
     expect "the number of survivors" "$(grep -c '^ulfm: rank . survived' out)" -eq 2
     expect "the number of survivors that finished" "$(counters connections | grep -cvx 0)" -eq 2

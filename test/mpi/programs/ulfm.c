@@ -61,6 +61,7 @@ static void shrink_and_go_on(void)
     for (int peer = 0; peer < count; peer++)
         if (peer != rank)
             converse(peer, rank < peer, 1, survivors);
+    MPI_Barrier(survivors);
     MPI_Comm_free(&survivors);
     print_line("ulfm: rank %d survived", rank);
 }
