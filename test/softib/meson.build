@@ -1,0 +1,100 @@
+softib_model_sources = files(
+  'model/arena.c',
+  'model/call.c',
+  'model/chaos.c',
+  'model/cq.c',
+  'model/datagram.c',
+  'model/event.c',
+  'model/fabric.c',
+  'model/fault.c',
+  'model/memory.c',
+  'model/modify.c',
+  'model/object.c',
+  'model/path.c',
+  'model/profile.c',
+  'model/qp.c',
+  'model/receive.c',
+  'model/report.c',
+  'model/requester.c',
+  'model/responder.c',
+  'model/send.c',
+  'model/span.c',
+  'model/task.c',
+)
+softib_verbs_sources = files(
+  'verbs/address.c',
+  'verbs/cq.c',
+  'verbs/device.c',
+  'verbs/event.c',
+  'verbs/handle.c',
+  'verbs/memory.c',
+  'verbs/post.c',
+  'verbs/qp.c',
+  'verbs/query.c',
+  'verbs/srq.c',
+  'verbs/unsupported.c',
+)
+softib_dependencies = [ibverbs.partial_dependency(compile_args: true), threads]
+
+# The preloaded library enters programs that have no sanitizer runtime, so it has none either.
+softib_unsanitized = ['-fno-sanitize=all']
+softib_model = static_library(
+  'softib-model',
+  softib_model_sources,
+  'control.c',
+  c_args: softib_unsanitized,
+  include_directories: top_include,
+  dependencies: softib_dependencies,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+
+softib_library_directory = '..' / 'lib' / 'softib'
+softib_preload = shared_library(
+  'softib',
+  softib_verbs_sources,
+  'preload/files.c',
+  'preload/pages.c',
+  'preload/site.c',
+  c_args: softib_unsanitized,
+  link_args: softib_unsanitized + ['-Wl,-Bsymbolic', '-Wl,-z,now'],
+  link_with: softib_model,
+  include_directories: top_include,
+  dependencies: softib_dependencies,
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+  install_dir: get_option('bindir') / softib_library_directory,
+)
+
+softib = executable(
+  'softib',
+  'command/inside.c',
+  'command/main.c',
+  'command/run.c',
+  'command/supervisor.c',
+  c_args: softib_unsanitized + [
+    '-DLIBRARY_NAME="libsoftib.so"',
+    '-DINSTALLED_LIBRARY_DIRECTORY="@0@"'.format(softib_library_directory),
+  ],
+  link_args: softib_unsanitized,
+  link_with: softib_model,
+  link_depends: softib_preload,
+  include_directories: top_include,
+  dependencies: softib_dependencies,
+  install: true,
+)
+
+# Shared, so that the model's names cannot meet those of the code under test.
+softib_inprocess = declare_dependency(
+  link_with: shared_library(
+    'softib-inprocess',
+    softib_model_sources,
+    softib_verbs_sources,
+    'inprocess.c',
+    include_directories: top_include,
+    dependencies: softib_dependencies,
+    gnu_symbol_visibility: 'hidden',
+  ),
+  include_directories: top_include,
+  dependencies: [ibverbs, threads],
+)

@@ -1,0 +1,37 @@
+/* Memory regions: their keys, rights and bounds. */
+#ifndef SOFTIB_MODEL_MEMORY_H
+#define SOFTIB_MODEL_MEMORY_H
+
+#include "fabric.h"
+#include "span.h"
+
+struct region {
+    struct object object;
+    char *start; /* in the owner */
+    uint64_t iova, length;
+    unsigned access;
+    struct queue released; /* the parts whose pages the owner has given up since */
+};
+
+/* The whole pages that a range touches, in bytes. */
+uint64_t pinned_size(const void *start, uint64_t length);
+
+void region_init(struct region *region, void *start, uint64_t length, uint64_t iova,
+                 unsigned access);
+void region_fini(struct region *region);
+uint32_t region_lkey(const struct region *region);
+uint32_t region_rkey(const struct region *region);
+
+/* Notes that a process has unmapped or discarded the pages from `start` up to `end`. */
+void regions_release_pages(const struct process *process, uintptr_t start, uintptr_t end);
+
+/*
+ * Each finds the memory that keys name for `user`, a QP or SRQ, and checks the `access` wanted.
+ * Returns NULL, or the rule that was broken.
+ */
+const char *resolve_local(struct span *span, const struct object *user,
+                          const struct ibv_sge *entries, int count, unsigned access);
+const char *resolve_remote(struct span *span, const struct object *user, uint32_t rkey,
+                           uint64_t address, uint64_t length, unsigned access);
+
+#endif

@@ -1,0 +1,254 @@
+/* The receiving end of RC: which packets a QP takes, and what it does for each request. */
+#include <byteswap.h>
+#include <errno.h>
+
+#include "event.h"
+#include "memory.h"
+#include "report.h"
+#include "transport.h"
+
+struct qp *rc_find_destination(const struct packet *packet)
+{
+    struct qp *qp;
+
+    if (packet->header.port < 0)
+        return NULL;
+    qp = object_find(OBJECT_QP, port_at(packet->header.port)->adapter, packet->dest_qpn);
+    return qp && qp->type == IBV_QPT_RC && qp_can_receive(qp) ? qp : NULL;
+}
+
+static bool follow_migration(struct qp *qp, const struct packet *packet)
+{
+    if (path_matches(&qp->connection.alternate, &packet->header)) {
+        qp_migrate(qp);
+        return true;
+    }
+    if (!qp->connection.reported_bad_migration)
+        event_raise(&qp->object, IBV_EVENT_PATH_MIG_ERR);
+    qp->connection.reported_bad_migration = true;
+    return false;
+}
+
+bool rc_admit(struct qp *qp, const struct packet *packet)
+{
+    struct connection *connection = &qp->connection;
+
+    if (connection->migration == IBV_MIG_ARMED && packet->migration_request)
+        return follow_migration(qp, packet);
+    if (!path_matches(&connection->primary, &packet->header))
+        return false;
+    if (connection->migration == IBV_MIG_REARM && !packet->migration_request)
+        connection->migration = IBV_MIG_ARMED;
+    if (qp->state == IBV_QPS_RTR && !connection->reported_established) {
+        connection->reported_established = true;
+        event_raise(&qp->object, IBV_EVENT_COMM_EST);
+    }
+    return true;
+}
+
+static enum verdict refuse(const struct packet *packet, enum verdict verdict, const char *rule)
+{
+    if (!packet->late)
+        misuse("ibv_post_send", "QP %#x to QP %#x: %s", packet->source_qpn, packet->dest_qpn, rule);
+    return verdict;
+}
+
+static enum verdict verdict_of_copy(const struct packet *packet, int error)
+{
+    if (error == EFAULT)
+        return refuse(packet, VERDICT_LOCAL_FAULT,
+                      "the pages at one end were unmapped or protected after they were registered");
+    if (error == ESRCH)
+        return VERDICT_DROPPED;
+    return error ? VERDICT_LOCAL_FAULT : VERDICT_DONE;
+}
+
+static void complete_receive(struct qp *qp, const struct packet *packet,
+                             const struct request *request)
+{
+    struct ibv_wc wc = {
+        .opcode = is_send(request->opcode) ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
+        .byte_len = request->length,
+        .imm_data = request->immediate,
+        .wc_flags = has_immediate(request->opcode) ? IBV_WC_WITH_IMM : 0,
+        .slid = packet->header.slid,
+        .sl = packet->header.sl,
+    };
+
+    receive_complete(qp, &wc, request->flags & IBV_SEND_SOLICITED);
+}
+
+static enum verdict take_send(struct qp *qp, const struct packet *packet,
+                              const struct request *request, const struct span *data)
+{
+    struct span buffer;
+    enum ibv_wc_status status = receive_prepare(qp, request->length, &buffer);
+
+    if (status != IBV_WC_SUCCESS)
+        return status == IBV_WC_LOC_LEN_ERR ? VERDICT_RECEIVE_TOO_SHORT : VERDICT_RECEIVE_UNUSABLE;
+    return verdict_of_copy(packet, span_copy(&buffer, 0, data, 0, request->length));
+}
+
+static enum verdict take_write(const struct packet *packet, struct request *request,
+                               const struct span *target, const struct span *data)
+{
+    size_t half = request->length / 2;
+    int error;
+
+    if (!fabric->profile.places_tail_first || !half)
+        return verdict_of_copy(packet, span_copy(target, 0, data, 0, request->length));
+    if (!request->tail_placed) {
+        error = span_copy(target, half, data, half, request->length - half);
+        if (error)
+            return verdict_of_copy(packet, error);
+        request->tail_placed = true;
+        if (!packet->late)
+            return VERDICT_HALF_PLACED;
+    }
+    return verdict_of_copy(packet, span_copy(target, 0, data, 0, half));
+}
+
+/* Atomic under the fabric's lock, and so not against the target's processor. */
+static int update_word(struct request *request, const struct span *target)
+{
+    uint64_t word = 0;
+    struct span value;
+    int error;
+
+    span_wrap(&value, &word, sizeof(word));
+    error = span_copy(&value, 0, target, 0, sizeof(word));
+    if (error)
+        return error;
+    request->old_value = word;
+    if (request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+        word += request->compare_add;
+    else if (word == request->compare_add)
+        word = request->swap;
+    else
+        return 0;
+    return span_copy(target, 0, &value, 0, sizeof(word));
+}
+
+static int return_old_value(const struct request *request, const struct span *data)
+{
+    uint64_t word = request->old_value;
+    struct span value;
+
+    if (fabric->profile.swaps_atomic_replies)
+        word = bswap_64(word);
+    span_wrap(&value, &word, sizeof(word));
+    return data ? span_copy(data, 0, &value, 0, sizeof(word)) : 0;
+}
+
+static const char *find_invalid_access(const struct qp *qp, const struct packet *packet,
+                                       const struct request *request, unsigned access)
+{
+    if (!(qp->connection.access & access))
+        return "the peer's qp_access_flags do not allow this operation";
+    if (is_fetch(request->opcode) && packet->reads_in_flight > qp->connection.max_dest_rd_atomic)
+        return "more reads and atomics are in flight than the peer's max_dest_rd_atomic";
+    if (is_atomic(request->opcode) && request->remote_address % ATOMIC_SIZE)
+        return "the target of an atomic must be aligned to 8 bytes";
+    return NULL;
+}
+
+static enum verdict access_memory(struct qp *qp, const struct packet *packet,
+                                  struct request *request, const struct span *data)
+{
+    unsigned access = is_atomic(request->opcode)            ? IBV_ACCESS_REMOTE_ATOMIC
+                      : request->opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ
+                                                            : IBV_ACCESS_REMOTE_WRITE;
+    const char *problem = find_invalid_access(qp, packet, request, access);
+    struct span target;
+    int error;
+
+    if (problem)
+        return refuse(packet, VERDICT_INVALID_REQUEST, problem);
+    problem = resolve_remote(&target, &qp->object, request->rkey, request->remote_address,
+                             request->length, access);
+    if (problem)
+        return refuse(packet, VERDICT_ACCESS_VIOLATION, problem);
+    if (access == IBV_ACCESS_REMOTE_WRITE)
+        return take_write(packet, request, &target, data);
+    if (access == IBV_ACCESS_REMOTE_READ)
+        return verdict_of_copy(packet, data ? span_copy(data, 0, &target, 0, request->length) : 0);
+    error = update_word(request, &target);
+    return verdict_of_copy(packet, error ? error : return_old_value(request, data));
+}
+
+/* A repeated read is read again, and a repeated atomic gets its first answer. */
+static enum verdict answer_duplicate(struct qp *qp, const struct packet *packet,
+                                     struct request *request, const struct span *data)
+{
+    if (request->opcode == IBV_WR_RDMA_READ)
+        return access_memory(qp, packet, request, data);
+    if (is_atomic(request->opcode))
+        return verdict_of_copy(packet, return_old_value(request, data));
+    return VERDICT_DONE;
+}
+
+enum verdict rc_respond(struct qp *qp, const struct packet *packet, struct request *request,
+                        const struct span *data)
+{
+    struct connection *connection = &qp->connection;
+    uint32_t ahead = (request->psn - connection->expected_psn) & PSN_MASK;
+    bool needs_receive = is_send(request->opcode) || has_immediate(request->opcode);
+    enum verdict verdict;
+
+    if (ahead > PSN_MASK / 2 && !packet->late)
+        return answer_duplicate(qp, packet, request, data);
+    if (ahead)
+        return VERDICT_DROPPED;
+    if (packet->mtu != connection->mtu &&
+        request->length > mtu_bytes(MIN(packet->mtu, connection->mtu)))
+        return refuse(packet, VERDICT_INVALID_REQUEST, "the two ends have different path MTUs");
+    if (needs_receive && !qp_receive_queue(qp)->posted.length)
+        return VERDICT_NOT_READY;
+
+    verdict = is_send(request->opcode) ? take_send(qp, packet, request, data)
+                                       : access_memory(qp, packet, request, data);
+    if (verdict != VERDICT_DONE)
+        return verdict;
+    request->delivered = true;
+    connection->expected_psn = psn_after(request, packet->mtu);
+    fabric->stats.bytes += request->length;
+    if (needs_receive)
+        complete_receive(qp, packet, request);
+    return VERDICT_DONE;
+}
+
+void rc_fail_responder(struct qp *qp, enum verdict verdict)
+{
+    if (qp->state == IBV_QPS_ERR)
+        return;
+    if (verdict == VERDICT_ACCESS_VIOLATION)
+        qp_fail(qp, IBV_EVENT_QP_ACCESS_ERR);
+    else if (verdict == VERDICT_INVALID_REQUEST)
+        qp_fail(qp, IBV_EVENT_QP_REQ_ERR);
+    else if (verdict == VERDICT_RECEIVE_TOO_SHORT || verdict == VERDICT_RECEIVE_UNUSABLE)
+        qp_enter_error(qp);
+}
+
+unsigned softib_release_late_packets(void)
+{
+    LOCK_UNTIL_RETURN();
+    /* A QP that fails in here may add more, which wait for the next release. */
+    uint32_t count = fabric->late_packets.length;
+    unsigned delivered = 0;
+
+    for (struct held_packet *held; count-- && (held = queue_pop(&fabric->late_packets));) {
+        struct qp *qp = rc_find_destination(&held->packet);
+        struct span data;
+        struct request *request = held_packet_open(held, &data);
+
+        if (qp) {
+            enum verdict verdict =
+                rc_respond(qp, &held->packet, request, is_fetch(request->opcode) ? NULL : &data);
+
+            delivered += verdict == VERDICT_DONE;
+            rc_fail_responder(qp, verdict);
+        }
+        held_packet_free(held);
+    }
+    return delivered;
+}
