@@ -1,6 +1,6 @@
 async_library = static_library(
   'async',
-  files('base.c', 'device.c', 'handler.c'),
+  files('apm.c', 'base.c', 'device.c', 'handler.c'),
   dependencies: [common, libevent],
   gnu_symbol_visibility: 'hidden',
 )

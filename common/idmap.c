@@ -44,7 +44,8 @@ uint64_t idmap_insert(struct idmap *map, void *object)
     struct idmap_slot *slot = map->free_slots ? map->free_slots : make_slot(map);
     if (slot) {
         map->free_slots = slot->next_free;
-        key = slot->key += IDMAP_SLOTS;
+        key = slot->key + IDMAP_SLOTS;
+        slot->key = key;
         slot->object = object;
         map->in_use++;
     }

@@ -1,0 +1,177 @@
+#include "common/config.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/openib.h"
+
+#define FIELD(field) .name = #field, .offset = offsetof(struct config, field)
+#define INTERFACE_FORM "a list such as mlx5_0,mlx5_1:1,eth2"
+
+const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT] = {
+    {FIELD(if_include), .type = CONFIG_INTERFACES, .form = INTERFACE_FORM,
+     .help = "Use only these devices, device:port pairs or network interfaces, separated by "
+             "commas. May differ between ranks"},
+    {FIELD(if_exclude), .type = CONFIG_INTERFACES, .form = INTERFACE_FORM,
+     .help = "Do not use these devices, device:port pairs or network interfaces, separated by "
+             "commas. May differ between ranks"},
+    {FIELD(ipaddr_include), .type = CONFIG_SUBNETS, .form = "a list such as 192.0.2.0/24,fd00::/8",
+     .help = "Use only RoCE addresses, and InfiniBand ports with an IP address, in these subnets "
+             "(CIDR, separated by commas)"},
+    {FIELD(stats), .type = CONFIG_BOOLEAN, .initial = "false", .form = "1 or 0",
+     .help = "Each rank prints one line of counters at the end (1 or 0)"},
+    {FIELD(verbose), .type = CONFIG_BOOLEAN, .initial = "false", .form = "1 or 0",
+     .help = "Say which ports and GIDs are chosen and why, and show every event (1 or 0)"},
+    {FIELD(required), .type = CONFIG_BOOLEAN, .initial = "false", .form = "1 or 0",
+     .help = "End the job rather than let a slower transport take a peer (1 or 0)"},
+    {FIELD(transport), .type = CONFIG_CHOICE, .initial = "auto", .form = "auto|rc",
+     .help = "The kind of queue pair (auto or rc)"},
+    {FIELD(connect), .type = CONFIG_CHOICE, .initial = "auto", .form = "auto|ud",
+     .help = "How connections are made (auto or ud)"},
+    {FIELD(rings), .type = CONFIG_AUTO_ON_OFF, .initial = "auto", .form = "auto|on|off",
+     .help = "Eager RDMA rings for busy peers: auto (where the adapter promises to place data in "
+             "order), on (whatever it promises) or off"},
+    {FIELD(atomics), .type = CONFIG_CHOICE, .initial = "auto", .form = "auto|hardware|messages",
+     .help = "How atomics on this rank's memory are served: hardware (one in flight at a "
+             "reconnect ends the job), messages (survive any fault, but wait for this rank to "
+             "enter MPI), or auto (hardware with one adapter, messages with several)"},
+    {FIELD(apm), .type = CONFIG_BOOLEAN, .initial = "true", .form = "1 or 0",
+     .help = "Automatic path migration, where the adapter and fabric allow it (1 or 0)"},
+    {FIELD(gid_index), .type = CONFIG_NUMBER_OR_AUTO, .largest = 255, .initial = "auto",
+     .form = "auto, or 0 to 255",
+     .help = "Use this entry of each port's GID table; auto chooses by type and address"},
+    {FIELD(pkey), .type = CONFIG_NUMBER_OR_AUTO, .largest = 0xffff, .initial = "auto",
+     .form = "auto, or a key such as 0x8100",
+     .help = "The InfiniBand partition key; auto takes the first in each port's table"},
+    {FIELD(service_level), .type = CONFIG_NUMBER, .largest = 15, .initial = "0", .form = "0 to 15",
+     .help = "The InfiniBand service level (0 to 15)"},
+    {FIELD(traffic_class), .type = CONFIG_NUMBER, .largest = 255, .initial = "0",
+     .form = "0 to 255", .help = "The traffic class; on RoCE v2, four times the DSCP (0 to 255)"},
+    {FIELD(timeout), .type = CONFIG_NUMBER, .largest = 31, .initial = "15", .form = "0 to 31",
+     .help = "A silent path counts as dead after 7 x 4.096 us x 2^timeout: 15 is 0.94 s, 20 is "
+             "30 s, 31 is 17 hours, 0 is never"},
+    {FIELD(no_port_timeout), .type = CONFIG_NUMBER, .largest = UINT32_MAX, .initial = "1800",
+     .form = "a number of seconds",
+     .help = "End the job when this host has had no working port for so many seconds (0: never)"},
+    {FIELD(peer_timeout), .type = CONFIG_NUMBER, .largest = UINT32_MAX, .initial = "0",
+     .form = "a number of seconds",
+     .help = "End the job after waiting so many seconds for a connection to one peer, even if it "
+             "is only computing (0: never)"},
+};
+
+const struct config_parameter *config_find(const char *name)
+{
+    for (size_t i = 0; i < CONFIG_PARAMETER_COUNT; i++)
+        if (strcmp(config_parameters[i].name, name) == 0)
+            return &config_parameters[i];
+    return NULL;
+}
+
+static const char *parse_value(const struct config_parameter *parameter, const char *text,
+                               void *field)
+{
+    uint32_t *number = field, value;
+    const char *problem;
+    bool enabled;
+
+    switch (parameter->type) {
+    case CONFIG_BOOLEAN:
+        return parse_boolean(text, field);
+    case CONFIG_INTERFACES:
+        return parse_interfaces(text, field);
+    case CONFIG_SUBNETS:
+        return parse_subnets(text, field);
+    case CONFIG_AUTO_ON_OFF:
+        if (parse_boolean(text, &enabled))
+            break;
+        *number = enabled ? RINGS_ON : RINGS_OFF;
+        return NULL;
+    case CONFIG_NUMBER_OR_AUTO:
+        if (!parse_choice(text, "auto", &value)) {
+            *number = CONFIG_AUTO;
+            return NULL;
+        }
+        /* fall through */
+    case CONFIG_NUMBER:
+        if ((problem = parse_number(text, &value)))
+            return problem;
+        if (value > parameter->largest)
+            return "it is too large";
+        *number = value;
+        return NULL;
+    case CONFIG_CHOICE:
+        break;
+    }
+    return parse_choice(text, parameter->form, number);
+}
+
+bool config_reject(const struct log *log, const char *spelled, const char *text,
+                   const char *problem, const char *form)
+{
+    char shown[81];
+    size_t length = strnlen(text, sizeof shown - 1);
+
+    for (size_t i = 0; i < length; i++)
+        shown[i] = isprint((unsigned char)text[i]) ? text[i] : '?';
+    shown[length] = '\0';
+    log_notice(log, "%s is \"%s%s\", which is wrong: %s. Write %s.", spelled, shown,
+               text[length] ? "..." : "", problem, form);
+    return false;
+}
+
+bool config_set(void *config, const struct config_parameter *parameter, const char *spelled,
+                const char *text, const struct log *log)
+{
+    const char *problem = parse_value(parameter, text, (char *)config + parameter->offset);
+
+    return !problem || config_reject(log, spelled, text, problem, parameter->form);
+}
+
+static void set_defaults(struct config *config)
+{
+    /* 220 inline bytes fill a 256-byte request on mlx5; receivers not ready are retried after
+     * 0.64 ms. */
+    *config = (struct config){.allow_infiniband = true,
+                              .warn_nonexistent = true,
+                              .max_inline = 220,
+                              .min_rnr_timer = 12,
+                              .openib_eager_limit = CONFIG_AUTO,
+                              .openib_flags = CONFIG_AUTO};
+    for (size_t i = 0; i < CONFIG_PARAMETER_COUNT; i++) {
+        const struct config_parameter *parameter = &config_parameters[i];
+
+        if (parameter->initial)
+            parse_value(parameter, parameter->initial, (char *)config + parameter->offset);
+    }
+}
+
+bool config_load(struct config *config, config_lookup *lookup, void *context, const struct log *log)
+{
+    set_defaults(config);
+
+    bool valid = openib_load(config, lookup, context, log);
+    for (size_t i = 0; i < CONFIG_PARAMETER_COUNT; i++) {
+        char name[PARSE_MAX_ITEM];
+
+        snprintf(name, sizeof name, "btl_verbs_%s", config_parameters[i].name);
+        const char *text = lookup(context, name);
+        if (!parse_is_blank(text))
+            valid &= config_set(config, &config_parameters[i], name, text, log);
+    }
+    if (config->if_include.count && config->if_exclude.count) {
+        log_notice(log, "both if_include and if_exclude are set, and only one may be. Remove "
+                        "btl_verbs_if_include or btl_verbs_if_exclude (or its btl_openib_ twin).");
+        return false;
+    }
+    return valid;
+}
+
+const char *config_from_environment(void *context UNUSED, const char *name)
+{
+    char variable[2 * PARSE_MAX_ITEM];
+
+    snprintf(variable, sizeof variable, "OMPI_MCA_%s", name);
+    return getenv(variable);
+}

@@ -1,0 +1,82 @@
+/* The btl_verbs_* parameters: one table serves the component, ompi_info and the pingpong. */
+#ifndef COMMON_CONFIG_H
+#define COMMON_CONFIG_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/log.h"
+#include "common/parse.h"
+
+#define CONFIG_AUTO UINT32_MAX
+
+enum config_rings { RINGS_AUTO, RINGS_ON, RINGS_OFF };
+enum config_atomics { ATOMICS_AUTO, ATOMICS_HARDWARE, ATOMICS_MESSAGES };
+
+struct config {
+    struct interface_list if_include, if_exclude;
+    struct subnet_list ipaddr_include;
+    bool stats, verbose, required, apm;
+    uint32_t transport, connect; /* each has only one method, which `auto` takes too */
+    uint32_t rings, atomics;
+    uint32_t gid_index, pkey, service_level, traffic_class;
+    uint32_t timeout;
+    uint32_t no_port_timeout, peer_timeout; /* seconds; 0 is no limit */
+    /* Only btl_openib_* settings change these. */
+    bool allow_infiniband, warn_nonexistent;
+    uint32_t max_inline, min_rnr_timer;
+    uint32_t openib_eager_limit, openib_flags; /* or CONFIG_AUTO */
+};
+
+/* Whichever of if_include and if_exclude is in force. */
+static inline const struct interface_list *config_interfaces(const struct config *config)
+{
+    return config->if_include.count ? &config->if_include : &config->if_exclude;
+}
+
+enum config_type {
+    CONFIG_BOOLEAN,
+    CONFIG_NUMBER,
+    CONFIG_NUMBER_OR_AUTO,
+    CONFIG_CHOICE,
+    CONFIG_AUTO_ON_OFF,
+    CONFIG_INTERFACES,
+    CONFIG_SUBNETS,
+};
+
+struct config_parameter {
+    const char *name; /* after btl_verbs_ */
+    enum config_type type;
+    uint32_t largest;
+    size_t offset;
+    const char *initial; /* NULL: empty */
+    const char *form;    /* what to write; for CONFIG_CHOICE, the choices */
+    const char *help;
+};
+
+enum { CONFIG_PARAMETER_COUNT = 18 };
+extern const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT];
+
+/* Gives the user's text for a parameter's full name, or NULL where it was not set. */
+typedef const char *config_lookup(void *context, const char *name);
+
+/*
+ * Sets every field from the defaults, then btl_openib_*, then btl_verbs_*. Returns false after
+ * logging each value that is wrong.
+ */
+bool config_load(struct config *config, config_lookup *lookup, void *context,
+                 const struct log *log);
+/* The lookup for a program without Open MPI: OMPI_MCA_<name> in the environment. */
+const char *config_from_environment(void *context, const char *name);
+
+/* Sets one parameter, at its offset in `config`. A complaint names it `spelled`, as the user did.
+ */
+bool config_set(void *config, const struct config_parameter *parameter, const char *spelled,
+                const char *text, const struct log *log);
+const struct config_parameter *config_find(const char *name);
+/* Logs that the setting is wrong and what to write, and returns false. */
+bool config_reject(const struct log *log, const char *spelled, const char *text,
+                   const char *problem, const char *form);
+
+#endif

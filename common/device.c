@@ -1,0 +1,98 @@
+#include "common/device.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "common/util.h"
+
+/* Returns the inline size granted, or -1 with errno set. */
+static int try_queue_pair(struct ibv_pd *pd, struct ibv_cq *cq, enum ibv_qp_type type,
+                          uint32_t inline_size)
+{
+    struct ibv_qp_init_attr wanted = {
+        .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, inline_size}, .qp_type = type};
+    struct ibv_qp *qp = ibv_create_qp(pd, &wanted);
+
+    if (!qp)
+        return -1;
+    ibv_destroy_qp(qp);
+    return (int)MIN(wanted.cap.max_inline_data, inline_size);
+}
+
+static const char *probe_queues(struct ibv_pd *pd, struct ibv_cq *cq, uint32_t wanted_inline,
+                                struct device_abilities *abilities)
+{
+    struct ibv_srq_init_attr shared = {.attr = {.max_wr = 1, .max_sge = 1}};
+    int granted;
+
+    /* No query gives the inline limit, so back off through the powers of two. */
+    while ((granted = try_queue_pair(pd, cq, IBV_QPT_RC, wanted_inline)) < 0 && wanted_inline > 0)
+        wanted_inline = wanted_inline > 32 ? 1u << (31 - __builtin_clz(wanted_inline - 1)) : 0;
+    if (granted < 0)
+        return "create a reliable queue pair";
+    abilities->max_inline = granted;
+    if (try_queue_pair(pd, cq, IBV_QPT_UD, 0) < 0)
+        return "create a datagram queue pair";
+
+    struct ibv_srq *srq = abilities->attributes.max_srq > 0 ? ibv_create_srq(pd, &shared) : NULL;
+    abilities->has_srq = srq != NULL;
+    if (srq)
+        ibv_destroy_srq(srq);
+    return NULL;
+}
+
+const char *device_probe(struct ibv_context *context, uint32_t wanted_inline,
+                         struct device_abilities *abilities)
+{
+    int error = ibv_query_device(context, &abilities->attributes);
+    if (error) {
+        errno = error;
+        return "query the device";
+    }
+
+    struct ibv_pd *pd = ibv_alloc_pd(context);
+    if (!pd)
+        return "create a protection domain";
+
+    struct ibv_cq *cq = ibv_create_cq(context, 2, NULL, NULL, 0);
+    const char *failed =
+        cq ? probe_queues(pd, cq, wanted_inline, abilities) : "create a completion queue";
+    error = errno;
+    if (cq)
+        ibv_destroy_cq(cq);
+    ibv_dealloc_pd(pd);
+    errno = error;
+    return failed;
+}
+
+struct ibv_context *device_open(const char *name)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    struct ibv_context *context = NULL;
+    int error = ENODEV;
+
+    for (size_t i = 0; devices && devices[i] && !context; i++) {
+        if (strcmp(ibv_get_device_name(devices[i]), name) != 0)
+            continue;
+        context = ibv_open_device(devices[i]);
+        error = errno;
+    }
+    if (devices)
+        ibv_free_device_list(devices);
+    errno = error;
+    return context;
+}
+
+uint64_t memlock_raise(void)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0)
+        return UINT64_MAX;
+
+    struct rlimit raised = {limit.rlim_max, limit.rlim_max};
+    if (limit.rlim_cur < limit.rlim_max && setrlimit(RLIMIT_MEMLOCK, &raised) == 0)
+        limit = raised;
+    return limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX : limit.rlim_cur;
+}

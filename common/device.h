@@ -1,0 +1,23 @@
+/* What a device can do, learnt by creating each resource once: there is no table of vendors. */
+#ifndef COMMON_DEVICE_H
+#define COMMON_DEVICE_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+struct device_abilities {
+    struct ibv_device_attr attributes;
+    uint32_t max_inline;
+    bool has_srq;
+};
+
+/* Returns NULL, or the name of the step that failed with errno set. */
+const char *device_probe(struct ibv_context *context, uint32_t wanted_inline,
+                         struct device_abilities *abilities);
+/* Returns NULL with errno set. */
+struct ibv_context *device_open(const char *name);
+
+/* Raises the soft limit on locked memory to the hard one, and returns it in bytes. */
+uint64_t memlock_raise(void);
+
+#endif

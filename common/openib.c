@@ -1,0 +1,189 @@
+#include "common/openib.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+struct reader {
+    config_lookup *lookup;
+    void *context;
+    const struct log *log;
+    char name[PARSE_MAX_ITEM]; /* of the setting last read */
+    bool valid;
+};
+
+static const char *read_setting(struct reader *reader, const char *component, const char *name)
+{
+    snprintf(reader->name, sizeof reader->name, "btl_%s_%s", component, name);
+
+    const char *text = reader->lookup(reader->context, reader->name);
+    return parse_is_blank(text) ? NULL : text;
+}
+
+static bool is_overridden(struct reader *reader, const char *ours)
+{
+    /* Either of our lists replaces both of openib's, or the two would contradict each other. */
+    if (strncmp(ours, "if_", 3) == 0)
+        return read_setting(reader, "verbs", "if_include") ||
+               read_setting(reader, "verbs", "if_exclude");
+    return read_setting(reader, "verbs", ours);
+}
+
+static void load_renamed(struct reader *reader, struct config *config)
+{
+    static const char *const renamed[][2] = {
+        {"if_include", "if_include"},
+        {"if_exclude", "if_exclude"},
+        {"gid_index", "gid_index"},
+        {"ipaddr_include", "ipaddr_include"},
+        {"pkey", "pkey"},
+        {"ib_service_level", "service_level"},
+        {"ib_timeout", "timeout"},
+        {"verbose", "verbose"},
+    };
+
+    for (size_t i = 0; i < ARRAY_LENGTH(renamed); i++) {
+        if (is_overridden(reader, renamed[i][1]))
+            continue;
+
+        const char *text = read_setting(reader, "openib", renamed[i][0]);
+        if (text)
+            reader->valid &=
+                config_set(config, config_find(renamed[i][1]), reader->name, text, reader->log);
+    }
+}
+
+/* openib writes -1 for "decide for me". Returns whether a value was read. */
+static bool load_value(struct reader *reader, const char *name, enum config_type type,
+                       uint32_t largest, const char *form, void *field)
+{
+    const struct config_parameter parameter = {.type = type, .largest = largest, .form = form};
+    const char *text = read_setting(reader, "openib", name);
+    uint32_t unused;
+
+    if (!text || !parse_choice(text, "-1", &unused))
+        return false;
+
+    bool valid = config_set(field, &parameter, reader->name, text, reader->log);
+    reader->valid &= valid;
+    return valid;
+}
+
+static bool load_switch(struct reader *reader, const char *name, bool *field)
+{
+    return load_value(reader, name, CONFIG_BOOLEAN, 0, "1 or 0", field);
+}
+
+static const char *parse_queue_field(char *item, void *result)
+{
+    unsigned *fields = result;
+    uint32_t value;
+
+    if ((*fields)++ == 0)
+        return parse_choice(item, "P|S|X", &value) ? "a queue's kind is P, S or X" : NULL;
+    return parse_number(item, &value) ? "a queue's sizes are numbers" : NULL;
+}
+
+static const char *parse_queue(char *item, void *result UNUSED)
+{
+    unsigned fields = 0;
+    const char *problem = parse_list(item, ",", parse_queue_field, &fields);
+
+    if (!problem && (fields < 3 || fields > 7))
+        return "a queue has a kind and two to six numbers";
+    return problem;
+}
+
+enum { METHOD_UDCM = 1, METHOD_OTHER = 2 };
+
+static const char *parse_method(char *item, void *result)
+{
+    uint32_t position;
+
+    if (parse_choice(item, "udcm|rdmacm|oob|xoob|ibcm", &position))
+        return "it names an unknown connection method";
+    *(unsigned *)result |= position == 0 ? METHOD_UDCM : METHOD_OTHER;
+    return NULL;
+}
+
+static unsigned load_list(struct reader *reader, const char *name, const char *separators,
+                          const char *(*parse)(char *, void *), const char *form)
+{
+    const char *text = read_setting(reader, "openib", name);
+    unsigned result = 0;
+    const char *problem = text ? parse_list(text, separators, parse, &result) : NULL;
+
+    if (problem)
+        reader->valid = config_reject(reader->log, reader->name, text, problem, form);
+    return problem ? 0 : result;
+}
+
+static const char *parse_flag(char *item, void *result)
+{
+    uint32_t value;
+
+    /* Names other than the first three stand for nothing that we have. */
+    if (!parse_number(item, &value))
+        *(unsigned *)result |= value;
+    else if (!parse_choice(item, "send|put|get", &value))
+        *(unsigned *)result |= 1u << value;
+    else if (parse_choice(
+                 item,
+                 "inplace|signaled|atomics|fetching-atomics|static|cuda-put|cuda-get|cuda-async-"
+                 "send|cuda-async-recv|failover|need-ack|need-csum|hetero-rdma|rdma-flush",
+                 &value))
+        return "it is neither a number nor the name of a flag";
+    return NULL;
+}
+
+static void load_flags(struct reader *reader, struct config *config)
+{
+    if (read_setting(reader, "openib", "flags"))
+        config->openib_flags =
+            load_list(reader, "flags", ",", parse_flag, "a number, or names such as send,put,get");
+}
+
+static void load_unsupported(struct reader *reader)
+{
+    static const char *const unsupported[][2] = {
+        {"want_cuda_gdr", "only host memory is supported"},
+        {"cuda_async_recv", "only host memory is supported"},
+        {"ib_path_record_service_level",
+         "the subnet manager is not asked; set btl_verbs_service_level"},
+    };
+    bool wanted;
+
+    for (size_t i = 0; i < ARRAY_LENGTH(unsupported); i++)
+        if (load_switch(reader, unsupported[i][0], &wanted) && wanted)
+            log_notice(reader->log, "%s is ignored: %s.", reader->name, unsupported[i][1]);
+
+    if (load_list(reader, "cpc_include", ",", parse_method, "udcm or rdmacm") == METHOD_OTHER ||
+        load_list(reader, "cpc_exclude", ",", parse_method, "udcm or rdmacm") & METHOD_UDCM)
+        log_notice(reader->log,
+                   "%s is ignored: connections are made by UD handshake, which works on "
+                   "InfiniBand and RoCE alike.",
+                   reader->name);
+}
+
+bool openib_load(struct config *config, config_lookup *lookup, void *context, const struct log *log)
+{
+    struct reader reader = {.lookup = lookup, .context = context, .log = log, .valid = true};
+    bool use_rings;
+
+    load_renamed(&reader, config);
+    load_switch(&reader, "allow_ib", &config->allow_infiniband);
+    load_switch(&reader, "warn_nonexistent_if", &config->warn_nonexistent);
+    /* Asking openib for rings never meant accepting wrong data, so 1 stays `auto`. */
+    if (load_switch(&reader, "use_eager_rdma", &use_rings) && !use_rings)
+        config->rings = RINGS_OFF;
+    load_value(&reader, "max_inline_data", CONFIG_NUMBER, UINT16_MAX, "a number of bytes",
+               &config->max_inline);
+    load_value(&reader, "ib_min_rnr_timer", CONFIG_NUMBER, 31, "0 to 31", &config->min_rnr_timer);
+    load_value(&reader, "eager_limit", CONFIG_NUMBER, INT32_MAX, "a number of bytes",
+               &config->openib_eager_limit);
+    load_flags(&reader, config);
+    /* Only checked: receive queues size themselves. */
+    load_list(&reader, "receive_queues", ":", parse_queue, "queues such as S,65536,256,192,128");
+    load_unsupported(&reader);
+    return reader.valid;
+}

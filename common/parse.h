@@ -1,0 +1,52 @@
+/*
+ * Values as people type them: in either letter case, with spaces around, lists with stray commas.
+ * Each parser returns NULL, or a phrase that says what is wrong and leaves the result alone.
+ */
+#ifndef COMMON_PARSE_H
+#define COMMON_PARSE_H
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { PARSE_MAX_TEXT = 4096, PARSE_MAX_ITEMS = 32, PARSE_MAX_ITEM = 64 };
+
+/* A device, a device's port, or a network interface. */
+struct interface_name {
+    char name[PARSE_MAX_ITEM];
+    uint8_t port; /* 0: every port */
+};
+
+struct interface_list {
+    unsigned count;
+    struct interface_name items[PARSE_MAX_ITEMS];
+};
+
+/* IPv4 is mapped into IPv6, as it is in a GID. */
+struct subnet {
+    struct in6_addr address;
+    uint8_t prefix_length;
+};
+
+struct subnet_list {
+    unsigned count;
+    struct subnet items[PARSE_MAX_ITEMS];
+};
+
+bool parse_is_blank(const char *text);
+const char *parse_boolean(const char *text, bool *result);
+/* Decimal, or hexadecimal after 0x. */
+const char *parse_number(const char *text, uint32_t *result);
+/* `choices` is "a|b|c"; the result is the position of the one named. */
+const char *parse_choice(const char *text, const char *choices, uint32_t *result);
+const char *parse_interfaces(const char *text, struct interface_list *result);
+const char *parse_subnets(const char *text, struct subnet_list *result);
+
+/* Calls `parse` on each item of a list, trimmed, until one is wrong. Empty items are skipped. */
+const char *parse_list(const char *text, const char *separators,
+                       const char *(*parse)(char *item, void *result), void *result);
+
+bool same_prefix(const void *address, const void *other, unsigned bits);
+
+#endif

@@ -1,0 +1,244 @@
+#include "common/port.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+
+#include "common/netdev.h"
+
+enum {
+    UNKNOWN_MEGABITS = 100000, /* what we do not know is likely newer than what we do */
+    PKEY_VALUE_MASK = 0x7fff,
+    GID_INDEX_LIMIT = 256, /* an address handle's field has eight bits */
+};
+
+static uint32_t megabits_of(const struct ibv_port_attr *attributes)
+{
+    /* Both fields have one bit set, and these are indexed by its position. */
+    static const uint32_t lanes[] = {1, 4, 8, 12, 2};
+    static const uint32_t lane_megabits[] = {2000, 4000, 8000, 10000, 14000, 25000, 50000, 100000};
+    unsigned width = ffs(attributes->active_width), speed = ffs(attributes->active_speed);
+
+    if (width == 0 || width > ARRAY_LENGTH(lanes) || speed == 0)
+        return UNKNOWN_MEGABITS;
+    return lanes[width - 1] * lane_megabits[speed - 1];
+}
+
+static void find_pkey(struct ibv_context *context, uint8_t number, uint32_t wanted,
+                      struct port *port)
+{
+    bool any = wanted == CONFIG_AUTO || (wanted & PKEY_VALUE_MASK) == 0;
+
+    /* Ethernet has no partitions, and some of its drivers have no table. */
+    port->has_pkey = port->is_ethernet;
+    for (uint16_t i = 0; !port->is_ethernet && i < port->attributes.pkey_tbl_len; i++) {
+        __be16 entry;
+
+        if (ibv_query_pkey(context, number, i, &entry) != 0)
+            continue;
+
+        uint16_t pkey = be16toh(entry);
+        if ((pkey & PKEY_VALUE_MASK) == 0 || (!any && (pkey ^ wanted) & PKEY_VALUE_MASK))
+            continue;
+        port->has_pkey = true;
+        port->pkey = pkey;
+        port->pkey_index = i;
+        /* Two limited members cannot talk, so look on for a full membership. */
+        if (pkey > PKEY_VALUE_MASK)
+            return;
+        any = false;
+        wanted = pkey;
+    }
+}
+
+enum gid_kind gid_kind_of(const struct ibv_gid_entry *entry)
+{
+    struct in6_addr address;
+
+    if (entry->gid_type != IBV_GID_TYPE_ROCE_V2)
+        return entry->gid_type == IBV_GID_TYPE_IB ? GID_INFINIBAND : GID_V1;
+    memcpy(&address, &entry->gid, sizeof address);
+    if (IN6_IS_ADDR_V4MAPPED(&address))
+        return GID_V2_IPV4;
+    return IN6_IS_ADDR_LINKLOCAL(&address) ? GID_V2_LINK_LOCAL : GID_V2_IPV6;
+}
+
+const char *gid_kind_name(enum gid_kind kind)
+{
+    static const char *const names[GID_KINDS] = {"InfiniBand", "RoCE v2 IPv4", "RoCE v2 IPv6",
+                                                 "RoCE v2 link-local", "RoCE v1"};
+
+    return names[kind];
+}
+
+const char *gid_format(const union ibv_gid *value, char text[INET6_ADDRSTRLEN])
+{
+    static const char mapped[] = "::ffff:";
+
+    inet_ntop(AF_INET6, value, text, INET6_ADDRSTRLEN);
+    return strchr(text, '.') && strncmp(text, mapped, strlen(mapped)) == 0 ? text + strlen(mapped)
+                                                                           : text;
+}
+
+/* Which items of the user's list name this port, or this interface of it. */
+static uint32_t names_matching(const struct config *config, const char *device, uint8_t number,
+                               const char *netdev)
+{
+    const struct interface_list *list = config_interfaces(config);
+    uint32_t matches = 0;
+
+    for (unsigned i = 0; i < list->count; i++) {
+        const struct interface_name *item = &list->items[i];
+
+        if ((strcasecmp(item->name, device) == 0 && (item->port == 0 || item->port == number)) ||
+            (strcasecmp(item->name, netdev) == 0 && item->port == 0))
+            matches |= UINT32_C(1) << i;
+    }
+    return matches;
+}
+
+static bool is_selected(const struct config *config, uint32_t matches)
+{
+    return config->if_include.count ? matches != 0 : matches == 0;
+}
+
+static void find_netdev(const struct ibv_gid_entry *entry, char name[IF_NAMESIZE])
+{
+    if (entry->ndev_ifindex == 0 || !if_indextoname(entry->ndev_ifindex, name))
+        name[0] = '\0';
+}
+
+const char *port_gid_problem(const char *device, const struct ibv_gid_entry *entry,
+                             const struct config *config)
+{
+    char netdev[IF_NAMESIZE];
+
+    if (config->gid_index != CONFIG_AUTO && entry->gid_index != config->gid_index)
+        return "gid_index names another entry";
+    if (gid_kind_of(entry) == GID_INFINIBAND)
+        return NULL;
+    if (config->ipaddr_include.count && !subnets_contain(&config->ipaddr_include, &entry->gid))
+        return "it is outside ipaddr_include";
+    find_netdev(entry, netdev);
+    if (!is_selected(config, names_matching(config, device, entry->port_num, netdev)))
+        return "if_include or if_exclude rules out its interface";
+    return NULL;
+}
+
+/* Keeps the list in order of kind, then of index, and drops the worst when it is full. */
+static void add_gid(struct port *port, const struct port_gid *added)
+{
+    unsigned at = port->gid_count;
+
+    while (at > 0 && port->gids[at - 1].gid.kind > added->gid.kind)
+        at--;
+    if (at == PORT_MAX_GIDS)
+        return;
+    port->gid_count = MIN(port->gid_count + 1, (unsigned)PORT_MAX_GIDS);
+    memmove(&port->gids[at + 1], &port->gids[at], (port->gid_count - 1 - at) * sizeof *added);
+    port->gids[at] = *added;
+}
+
+static void find_ethernet_gids(struct ibv_context *context, uint8_t number,
+                               const struct config *config, const struct ifaddrs *interfaces,
+                               struct port *port)
+{
+    const char *device = ibv_get_device_name(context->device);
+    bool any_selected = false, any_found = false;
+
+    for (int index = 0; index < MIN(port->attributes.gid_tbl_len, GID_INDEX_LIMIT); index++) {
+        struct ibv_gid_entry entry;
+        struct port_gid found = {.index = index};
+
+        /* Other network namespaces' entries, and removed addresses, leave holes. */
+        if (ibv_query_gid_ex(context, number, index, &entry, 0) != 0)
+            continue;
+        find_netdev(&entry, found.netdev);
+
+        uint32_t matches = names_matching(config, device, number, found.netdev);
+        port->names_seen |= matches;
+        any_found = true;
+        any_selected |= is_selected(config, matches);
+        if (port_gid_problem(device, &entry, config))
+            continue;
+        found.gid = (struct gid){entry.gid, gid_kind_of(&entry),
+                                 netdev_prefix_length(interfaces, &entry.gid)};
+        add_gid(port, &found);
+    }
+    port->selected = any_found ? any_selected : is_selected(config, port->names_seen);
+}
+
+static void find_infiniband_gid(struct ibv_context *context, uint8_t number,
+                                const struct config *config, const struct ifaddrs *interfaces,
+                                struct port *port)
+{
+    const struct interface_list *list = config_interfaces(config);
+    struct port_gid found = {.gid = {.kind = GID_INFINIBAND, .prefix_length = 64}};
+    union ibv_gid *value = &found.gid.value, first = {0};
+
+    ibv_query_gid(context, number, 0, &first);
+    for (unsigned i = 0; i < list->count; i++)
+        if (list->items[i].port == 0 && netdev_is_on_port(interfaces, list->items[i].name, &first))
+            port->names_seen |= UINT32_C(1) << i;
+    port->selected = is_selected(config, port->names_seen);
+
+    found.index = config->gid_index == CONFIG_AUTO ? 0 : config->gid_index;
+    if (ibv_query_gid(context, number, found.index, value) == 0 && value->global.interface_id &&
+        (!config->ipaddr_include.count ||
+         netdev_port_in_subnets(interfaces, &first, &config->ipaddr_include)))
+        add_gid(port, &found);
+}
+
+int port_query(struct ibv_context *context, uint8_t number, const struct config *config,
+               struct port *port)
+{
+    struct ifaddrs *interfaces = NULL;
+
+    *port = (struct port){
+        .names_seen = names_matching(config, ibv_get_device_name(context->device), number, "")};
+    int error = ibv_query_port(context, number, &port->attributes);
+    if (error)
+        return error > 0 ? error : EIO;
+    port->is_ethernet = port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
+    port->megabits = megabits_of(&port->attributes);
+    find_pkey(context, number, config->pkey, port);
+
+    if ((port->is_ethernet || config_interfaces(config)->count || config->ipaddr_include.count) &&
+        getifaddrs(&interfaces) != 0)
+        interfaces = NULL;
+    if (port->is_ethernet)
+        find_ethernet_gids(context, number, config, interfaces, port);
+    else
+        find_infiniband_gid(context, number, config, interfaces, port);
+    if (interfaces)
+        freeifaddrs(interfaces);
+    return 0;
+}
+
+const char *port_problem(const struct port *port)
+{
+    enum ibv_port_state state = port->attributes.state;
+
+    if (state == IBV_PORT_INIT || state == IBV_PORT_ARMED ||
+        (state == IBV_PORT_ACTIVE && !port->is_ethernet && port->attributes.lid == 0))
+        return "no subnet manager has configured the port; start one, such as opensm";
+    if (state != IBV_PORT_ACTIVE && state != IBV_PORT_ACTIVE_DEFER)
+        return "the port is down; check its cable, its switch port and its interface";
+    if (!port->has_pkey)
+        return "the port is not in the partition; check btl_verbs_pkey and the subnet manager";
+    if (port->gid_count == 0)
+        return "the port has no usable address; check its IP addresses, btl_verbs_ipaddr_include "
+               "and btl_verbs_gid_index";
+    return NULL;
+}
+
+const struct port_gid *port_find_gid(const struct port *port, const union ibv_gid *value,
+                                     uint8_t kind)
+{
+    for (unsigned i = 0; i < port->gid_count; i++)
+        if (port->gids[i].gid.kind == kind &&
+            memcmp(&port->gids[i].gid.value, value, sizeof *value) == 0)
+            return &port->gids[i];
+    return NULL;
+}

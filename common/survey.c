@@ -1,0 +1,291 @@
+#include "common/survey.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static struct surveyed_port *add_port(struct survey *survey, const char *device, uint8_t number)
+{
+    struct surveyed_port *ports = reallocarray(survey->ports, survey->count + 1, sizeof *ports);
+
+    if (!ports)
+        return NULL;
+    survey->ports = ports;
+
+    struct surveyed_port *added = &ports[survey->count++];
+    *added = (struct surveyed_port){.number = number, .locality = {true, -1}};
+    snprintf(added->device, sizeof added->device, "%s", device);
+    return added;
+}
+
+static void judge(struct surveyed_port *port, enum port_verdict verdict, const char *reason)
+{
+    port->verdict = verdict;
+    snprintf(port->reason, sizeof port->reason, "%s", reason);
+}
+
+static void judge_broken(struct surveyed_port *port, const char *step, int error)
+{
+    port->verdict = PORT_BROKEN;
+    port->error = error;
+    snprintf(port->reason, sizeof port->reason, "cannot %s: %s", step, strerror(error));
+}
+
+static void judge_port(struct ibv_context *context, const struct config *config,
+                       struct surveyed_port *port)
+{
+    int error = port_query(context, port->number, config, &port->port);
+    const char *problem = port_problem(&port->port);
+
+    if (error)
+        judge_broken(port, "query the port", error);
+    else if (!port->port.selected)
+        judge(port, PORT_UNWANTED,
+              config->if_include.count ? "not in if_include" : "named in if_exclude");
+    else if (!port->port.is_ethernet && !config->allow_infiniband)
+        judge(port, PORT_UNWANTED, "btl_openib_allow_ib is 0");
+    else if (context->device->transport_type != IBV_TRANSPORT_IB)
+        judge_broken(port, "use a device that is neither InfiniBand nor RoCE", EOPNOTSUPP);
+    else if (problem)
+        judge(port, PORT_STANDBY, problem);
+}
+
+static bool is_rail(const struct surveyed_port *port)
+{
+    return port->verdict == PORT_USED || port->verdict == PORT_STANDBY;
+}
+
+/* A device is probed only if it has a rail: one that the user ruled out may be a harmful one. */
+static void probe_rails(struct ibv_context *context, const struct config *config,
+                        struct surveyed_port *ports, unsigned count)
+{
+    struct device_abilities abilities;
+    const char *failed = NULL;
+    bool probed = false;
+    int error = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        if (!is_rail(&ports[i]))
+            continue;
+        if (!probed) {
+            abilities = ports[i].abilities;
+            failed = device_probe(context, config->max_inline, &abilities);
+            error = errno;
+            probed = true;
+        }
+        ports[i].abilities = abilities;
+        if (failed)
+            judge_broken(&ports[i], failed, error);
+    }
+}
+
+static int survey_ports(struct survey *survey, struct ibv_context *context,
+                        const struct ibv_device_attr *attributes, const struct config *config)
+{
+    unsigned first = survey->count;
+
+    for (unsigned number = 1; number <= attributes->phys_port_cnt; number++) {
+        struct surveyed_port *port = add_port(survey, ibv_get_device_name(context->device), number);
+
+        if (!port)
+            return ENOMEM;
+        port->abilities.attributes = *attributes;
+        judge_port(context, config, port);
+    }
+    if (survey->count > first)
+        probe_rails(context, config, &survey->ports[first], survey->count - first);
+    return 0;
+}
+
+static int add_unopened(struct survey *survey, const char *device, int error,
+                        const struct config *config)
+{
+    const struct interface_list *list = config_interfaces(config);
+    struct surveyed_port *port = add_port(survey, device, 0);
+
+    if (!port)
+        return ENOMEM;
+    for (unsigned i = 0; i < list->count; i++)
+        if (strcasecmp(list->items[i].name, device) == 0)
+            port->port.names_seen |= UINT32_C(1) << i;
+    judge_broken(port, "open the device", error);
+    return 0;
+}
+
+static int survey_device(struct survey *survey, struct ibv_device *device,
+                         const struct config *config)
+{
+    struct ibv_context *context = ibv_open_device(device);
+    struct ibv_device_attr attributes;
+
+    if (!context)
+        return add_unopened(survey, ibv_get_device_name(device), errno, config);
+
+    int error = ibv_query_device(context, &attributes);
+    error = error ? add_unopened(survey, ibv_get_device_name(device), error, config)
+                  : survey_ports(survey, context, &attributes, config);
+    ibv_close_device(context);
+    return error;
+}
+
+/* "Near" means nearest: if no working port is near, all of them are. */
+static void find_locality(struct survey *survey)
+{
+    const char *names[survey->count];
+    struct locality found[survey->count];
+    bool several = false, any_near = false;
+
+    for (unsigned i = 0; i < survey->count; i++) {
+        names[i] = survey->ports[i].device;
+        several |= strcmp(names[i], names[0]) != 0;
+    }
+    if (!several)
+        return;
+    locality_find(survey->count, names, found);
+    for (unsigned i = 0; i < survey->count; i++)
+        any_near |= found[i].is_near && survey->ports[i].verdict == PORT_USED;
+    for (unsigned i = 0; i < survey->count; i++) {
+        survey->ports[i].locality = found[i];
+        survey->ports[i].locality.is_near |= !any_near;
+    }
+}
+
+static int compare_ports(const void *left_port, const void *right_port)
+{
+    const struct surveyed_port *left = left_port, *right = right_port;
+
+    if (left->verdict != right->verdict)
+        return (int)left->verdict - (int)right->verdict;
+    if (left->locality.is_near != right->locality.is_near)
+        return right->locality.is_near - left->locality.is_near;
+    if (left->port.megabits != right->port.megabits)
+        return left->port.megabits > right->port.megabits ? -1 : 1;
+
+    int by_name = strverscmp(left->device, right->device);
+    return by_name ? by_name : left->number - right->number;
+}
+
+static void choose_rails(struct survey *survey)
+{
+    find_locality(survey);
+    qsort(survey->ports, survey->count, sizeof *survey->ports, compare_ports);
+    if (survey->ports[0].verdict != PORT_USED)
+        return;
+    for (unsigned i = 0; i < survey->count && is_rail(&survey->ports[i]); i++)
+        if (i < MAX_RAILS)
+            survey->rail_count++;
+        else
+            judge(&survey->ports[i], PORT_UNWANTED, "eight better ports are in use");
+}
+
+static void append_name(char *text, size_t size, const char *name, uint8_t number)
+{
+    text_append(text, size, "%s%s", text[0] ? ", " : "", name);
+    if (number)
+        text_append(text, size, ":%u", number);
+}
+
+void survey_explain(const struct survey *survey, char *text, size_t size)
+{
+    for (unsigned i = 0; i < survey->count; i++) {
+        const struct surveyed_port *port = &survey->ports[i];
+
+        if (port->verdict != PORT_STANDBY && port->verdict != PORT_BROKEN)
+            continue;
+        append_name(text, size, port->device, port->number);
+        text_append(text, size, " (%s)", port->reason);
+    }
+}
+
+void survey_report_memlock(const struct survey *survey, const struct log *log)
+{
+    log_notice(log,
+               "the memlock limit is %llu KiB, and %d KiB of locked memory is needed. Raise it "
+               "for the ranks: \"ulimit -l unlimited\", memlock in /etc/security/limits.conf, or "
+               "LimitMEMLOCK=infinity in the systemd unit of the batch daemon.",
+               (unsigned long long)survey->memlock_limit / KIB, MEMLOCK_NEEDED / KIB);
+}
+
+static void report_unknown_names(const struct survey *survey, const struct config *config,
+                                 const struct log *log)
+{
+    bool including = config->if_include.count > 0;
+    const struct interface_list *list = config_interfaces(config);
+    char unknown[LOG_TEXT_SIZE / 3] = "", present[LOG_TEXT_SIZE / 3] = "";
+    uint32_t seen = 0;
+
+    for (unsigned i = 0; i < survey->count; i++) {
+        seen |= survey->ports[i].port.names_seen;
+        append_name(present, sizeof present, survey->ports[i].device, survey->ports[i].number);
+    }
+    for (unsigned i = 0; i < list->count; i++)
+        if (!(seen >> i & 1))
+            append_name(unknown, sizeof unknown, list->items[i].name, list->items[i].port);
+    if (!unknown[0] || !config->warn_nonexistent || (!including && survey->count == 0))
+        return;
+    log_notice(log,
+               "btl_verbs_if_%s names %s, but there is no such device, port or RDMA interface. "
+               "This host has %s. Correct the list; btl-verbs-pingpong --list shows more.",
+               including ? "include" : "exclude", unknown, present[0] ? present : "no RDMA device");
+}
+
+static void report(const struct survey *survey, const struct config *config, const struct log *log)
+{
+    char reasons[LOG_TEXT_SIZE - 128] = "";
+    bool out_of_memory = false;
+
+    for (unsigned i = 0; i < survey->count; i++) {
+        const struct surveyed_port *port = &survey->ports[i];
+
+        log_verbose(log, "%s:%u is %s%s", port->device, port->number,
+                    port->verdict == PORT_USED ? "used" : "not used: ", port->reason);
+        out_of_memory |= port->error == ENOMEM;
+    }
+    report_unknown_names(survey, config, log);
+    if (survey->rail_count > 0)
+        return;
+
+    /* Without a request for particular ports, a host with none that works is nothing unusual. */
+    bool asked = config->if_include.count || config->ipaddr_include.count ||
+                 config->pkey != CONFIG_AUTO || config->gid_index != CONFIG_AUTO;
+    survey_explain(survey, reasons, sizeof reasons);
+    if (out_of_memory && survey->memlock_limit < MEMLOCK_NEEDED)
+        survey_report_memlock(survey, log);
+    else if (asked && reasons[0])
+        log_notice(log, "no port that was asked for is usable: %s. Mend it, or ask for another.",
+                   reasons);
+}
+
+int survey_take(struct survey *survey, const struct config *config, const struct log *log)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    int error = 0;
+
+    *survey = (struct survey){0};
+    if (devices && devices[0]) {
+        survey->memlock_limit = memlock_raise();
+        /* Old kernels need this before any registration; on newer ones it only harms children. */
+        if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+            ibv_fork_init();
+    }
+    for (size_t i = 0; devices && devices[i] && !error; i++)
+        error = survey_device(survey, devices[i], config);
+    if (devices)
+        ibv_free_device_list(devices);
+    if (error) {
+        survey_free(survey);
+        return error;
+    }
+    if (survey->count > 0)
+        choose_rails(survey);
+    report(survey, config, log);
+    return 0;
+}
+
+void survey_free(struct survey *survey)
+{
+    free(survey->ports);
+    *survey = (struct survey){0};
+}
