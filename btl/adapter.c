@@ -1,0 +1,260 @@
+#include "btl/adapter.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "async/device.h"
+#include "btl/alternate.h"
+#include "btl/link.h"
+#include "btl/receive_queue.h"
+
+enum {
+    SEND_DEPTH = 128,
+    SHARED_RECEIVE_DEPTH = 64,
+    SHARED_RECEIVE_CEILING = 512,
+    PRIVATE_RECEIVE_DEPTH = 24,
+    DATAGRAM_DEPTH = 64,
+    MAX_PIECES = 1024,
+    FEWEST_PEERS = 16, /* room for some that are spawned later */
+};
+#define REOPEN_INTERVAL (200 * MILLISECOND)
+
+static unsigned within(unsigned wanted, int limit, unsigned share_of_cq)
+{
+    return MAX(MIN(MIN(wanted, (unsigned)limit), share_of_cq), 1);
+}
+
+static void choose_sizes(struct adapter *adapter)
+{
+    const struct transport *transport = adapter->transport;
+    const struct ibv_device_attr *limits = &adapter->abilities.attributes;
+    unsigned quarter = limits->max_cqe / 4;
+    uint64_t peers = MAX(transport->peer_count, (unsigned)FEWEST_PEERS), receives;
+
+    adapter->send_depth = within(SEND_DEPTH, limits->max_qp_wr, quarter / 2);
+    adapter->datagram_depth =
+        within(DATAGRAM_DEPTH, limits->max_qp_wr, quarter / 2 / limits->phys_port_cnt);
+    adapter->max_pieces = within(MAX_PIECES, MAX_PIECES, quarter / 2);
+    if (adapter->abilities.has_srq) {
+        uint64_t affordable = transport_pin_share(transport) / LARGE_BUFFER_SIZE;
+
+        adapter->receive_depth = within(SHARED_RECEIVE_DEPTH, limits->max_srq_wr, quarter);
+        adapter->receive_ceiling =
+            within(MIN(affordable, (uint64_t)SHARED_RECEIVE_CEILING), limits->max_srq_wr, quarter);
+        receives = adapter->receive_ceiling = MAX(adapter->receive_ceiling, adapter->receive_depth);
+    } else {
+        adapter->receive_depth = within(PRIVATE_RECEIVE_DEPTH, limits->max_qp_wr, quarter / 4);
+        adapter->receive_ceiling = adapter->receive_depth;
+        receives = peers * limits->phys_port_cnt * adapter->receive_depth;
+    }
+
+    /* Room for a flush of everything outstanding. Among many peers, the pools bound that. */
+    uint64_t pooled = transport->small_buffers.ceiling + transport->large_buffers.ceiling;
+    uint64_t sends = MIN(peers * limits->phys_port_cnt * adapter->send_depth,
+                         pooled + adapter->max_pieces + 8 * peers);
+    uint64_t datagrams = 2 * adapter->datagram_depth * limits->phys_port_cnt;
+    adapter->cq_size = MIN(sends + receives + datagrams, (uint64_t)limits->max_cqe);
+}
+
+void adapter_init(struct adapter *adapter, struct transport *transport,
+                  const struct surveyed_port *port)
+{
+    *adapter = (struct adapter){.transport = transport,
+                                .index = adapter - transport->adapters,
+                                .abilities = port->abilities};
+    snprintf(adapter->name, sizeof adapter->name, "%s", port->device);
+}
+
+static struct rail *next_rail(const struct adapter *adapter, struct rail *rail)
+{
+    struct transport *transport = adapter->transport;
+
+    for (rail = rail ? rail + 1 : transport->rails; rail < transport->rails + transport->rail_count;
+         rail++)
+        if (rail->adapter == adapter)
+            return rail;
+    return NULL;
+}
+
+static void handle_queue_pair_event(const struct async_event *event)
+{
+    struct queue_pair_owner *owner = CONTAINER_OF(event->qp, struct queue_pair_owner, mark);
+
+    if (owner->is_datagram) {
+        if (event->action == ASYNC_QP_FAILED)
+            CONTAINER_OF(owner, struct datagram_queue, owner)->is_broken = true;
+        return;
+    }
+
+    struct channel *channel = CONTAINER_OF(owner, struct channel, owner);
+    if (event->action == ASYNC_QP_FAILED)
+        link_fault(channel, ibv_event_type_str(event->type));
+    else if (event->action == ASYNC_QP_MIGRATED)
+        alternate_note_migration(channel);
+    else
+        channel->destroy_at = 0;
+}
+
+static void handle_event(void *argument, const struct async_event *event)
+{
+    struct adapter *adapter = argument;
+
+    adapter->transport->counters[COUNTER_EVENTS]++;
+    log_verbose(&adapter->transport->log, "%s: event: %s", adapter->name,
+                ibv_event_type_str(event->type));
+    switch (event->action) {
+    case ASYNC_NOTICE:
+        break;
+    case ASYNC_PORT_CHANGED:
+        for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
+            if (rail->number == event->port)
+                rail->query_at = 0;
+        break;
+    case ASYNC_QP_FAILED:
+    case ASYNC_QP_MIGRATED:
+    case ASYNC_QP_DRAINED:
+        handle_queue_pair_event(event);
+        break;
+    case ASYNC_SRQ_LOW:
+        if (adapter->state == ADAPTER_STARTED && adapter->shared_receives)
+            receive_queue_handle_limit(adapter->shared_receives);
+        break;
+    case ASYNC_DEVICE_FAILED:
+        adapter_fail(adapter, ibv_event_type_str(event->type));
+        break;
+    }
+}
+
+static bool create_resources(struct adapter *adapter)
+{
+    struct transport *transport = adapter->transport;
+
+    if (!(adapter->context = device_open(adapter->name)) ||
+        !(adapter->pd = ibv_alloc_pd(adapter->context)))
+        return false;
+    while (!(adapter->cq = ibv_create_cq(adapter->context, adapter->cq_size, NULL, NULL, 0)))
+        if (!transport_reclaim(transport))
+            return false;
+    adapter->events = async_device_add(transport->base, adapter->context, handle_event, adapter);
+    if (!adapter->events)
+        return false;
+    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
+        if (!datagram_open(rail))
+            return false;
+    return true;
+}
+
+bool adapter_open(struct adapter *adapter)
+{
+    choose_sizes(adapter);
+    adapter->generation++;
+    if (!create_resources(adapter)) {
+        int error = errno;
+
+        adapter_close(adapter);
+        errno = error;
+        return false;
+    }
+    adapter->state = ADAPTER_OPEN;
+    adapters_choose_polled(adapter->transport);
+    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
+        rail_query(rail);
+    return true;
+}
+
+bool adapter_start(struct adapter *adapter)
+{
+    if (adapter->state != ADAPTER_OPEN) {
+        errno = ENODEV;
+        return adapter->state == ADAPTER_STARTED;
+    }
+    if (!buffer_pools_start(adapter))
+        return false;
+    if (adapter->abilities.has_srq &&
+        !(adapter->shared_receives = receive_queue_open(adapter, NULL)))
+        return false;
+    adapter->state = ADAPTER_STARTED;
+    return true;
+}
+
+void adapter_close(struct adapter *adapter)
+{
+    adapter->state = ADAPTER_CLOSED;
+    adapters_choose_polled(adapter->transport);
+    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
+        datagram_close(rail);
+    if (adapter->shared_receives)
+        receive_queue_close(adapter->shared_receives);
+    regions_unpin(adapter);
+    if (adapter->events)
+        async_device_remove(adapter->events);
+    if (adapter->cq)
+        ibv_destroy_cq(adapter->cq);
+    if (adapter->pd)
+        ibv_dealloc_pd(adapter->pd);
+    if (adapter->context)
+        ibv_close_device(adapter->context);
+    adapter->shared_receives = NULL;
+    adapter->events = NULL;
+    adapter->cq = NULL;
+    adapter->pd = NULL;
+    adapter->context = NULL;
+}
+
+void adapter_fail(struct adapter *adapter, const char *cause)
+{
+    if (!adapter_is_open(adapter))
+        return;
+    if (adapter->channel_count > 0)
+        transport_report(adapter->transport, "%s failed (%s). It will be opened again.",
+                         adapter->name, cause);
+    adapter->state = ADAPTER_FAILED;
+    adapters_choose_polled(adapter->transport);
+    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
+        rail_query(rail);
+}
+
+void adapter_chores(struct adapter *adapter)
+{
+    if (adapter_is_open(adapter))
+        return;
+
+    uint64_t now = transport_now(adapter->transport);
+    if (adapter->state == ADAPTER_FAILED && adapter->channel_count == 0)
+        adapter_close(adapter);
+    if (adapter->state == ADAPTER_CLOSED && now >= adapter->reopen_at) {
+        adapter->reopen_at = now + REOPEN_INTERVAL;
+        adapter_open(adapter);
+    }
+}
+
+/* One without channels can only get handshakes, and the chores poll it often enough for those. */
+void adapters_choose_polled(struct transport *transport)
+{
+    bool any_in_use = false;
+
+    for (unsigned i = 0; i < transport->adapter_count; i++)
+        any_in_use |= transport->adapters[i].channel_count > 0;
+    transport->polled_count = 0;
+    for (unsigned i = 0; i < transport->adapter_count; i++) {
+        struct adapter *adapter = &transport->adapters[i];
+
+        if (adapter_is_open(adapter) && (adapter->channel_count > 0 || (!any_in_use && i == 0)))
+            transport->polled[transport->polled_count++] = adapter;
+    }
+}
+
+void adapter_count_channel(struct adapter *adapter, int change)
+{
+    adapter->channel_count += change;
+    adapter->transport->counters[COUNTER_QUEUE_PAIRS] += change;
+    adapters_choose_polled(adapter->transport);
+}
+
+bool adapter_wants_memory(const struct adapter *adapter)
+{
+    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
+        if (rail_works(rail) && rail->is_near)
+            return true;
+    return adapter->state == ADAPTER_STARTED;
+}

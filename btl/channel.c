@@ -1,0 +1,294 @@
+#include "btl/channel.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "btl/link.h"
+#include "btl/path.h"
+#include "btl/receive_queue.h"
+#include "btl/ring.h"
+#include "btl/transfer.h"
+
+enum { MAX_READS = 16, PSN_MASK = 0xffffff };
+
+/* For the event that says a shared receive is no longer in use. Some devices never send it. */
+#define DRAIN_LIMIT (50 * MILLISECOND)
+
+static bool create_queue_pair(struct channel *channel)
+{
+    struct adapter *adapter = channel->adapter;
+    struct receive_queue *shared = adapter->shared_receives;
+    struct ibv_qp_init_attr wanted = {
+        .qp_context = &channel->owner.mark,
+        .send_cq = adapter->cq,
+        .recv_cq = adapter->cq,
+        .srq = shared ? shared->srq : NULL,
+        .cap = {adapter->send_depth, shared ? 0 : adapter->receive_depth, 1, shared ? 0 : 1,
+                adapter->abilities.max_inline},
+        .qp_type = IBV_QPT_RC,
+    };
+
+    while (!(channel->qp = ibv_create_qp(adapter->pd, &wanted)))
+        if (!transport_reclaim(adapter->transport))
+            return false;
+    channel->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
+    errno = queue_pair_init(channel->qp, channel->rail->number, channel->rail->port.pkey_index,
+                            adapter->abilities.attributes.atomic_cap != IBV_ATOMIC_NONE);
+    return errno == 0 &&
+           (shared || (channel->private_receives = receive_queue_open(adapter, channel)));
+}
+
+static void free_channel(struct channel *channel)
+{
+    if (channel->qp)
+        ibv_destroy_qp(channel->qp);
+    if (channel->private_receives)
+        receive_queue_close(channel->private_receives);
+    idmap_remove(&channel->adapter->transport->channel_keys, channel->key);
+    free(channel);
+}
+
+struct channel *channel_open(struct link *link, struct endpoint *endpoint, const struct path *path)
+{
+    struct transport *transport = endpoint->transport;
+    struct rail *rail = &transport->rails[path->local_rail];
+    struct channel *channel = adapter_start(rail->adapter)
+                                  ? aligned_alloc(CACHE_LINE, align_up(sizeof *channel, CACHE_LINE))
+                                  : NULL;
+
+    if (!channel)
+        return NULL;
+    *channel = (struct channel){.rail = rail,
+                                .endpoint = endpoint,
+                                .adapter = rail->adapter,
+                                .key = idmap_insert(&transport->channel_keys, channel),
+                                .psn = async_random(transport->base) & PSN_MASK,
+                                .mtu = rail->published->address.mtu,
+                                .link = link,
+                                .path = *path};
+    STAILQ_INIT(&channel->pieces);
+    errno = ENOMEM;
+    if (!channel->key || !create_queue_pair(channel)) {
+        int error = errno;
+
+        free_channel(channel);
+        errno = error;
+        return NULL;
+    }
+    adapter_count_channel(channel->adapter, +1);
+    return channel;
+}
+
+static uint8_t reads_accepted(const struct channel *channel)
+{
+    return MIN(channel->adapter->abilities.attributes.max_qp_rd_atom, MAX_READS);
+}
+
+struct offer channel_offer(const struct channel *channel, uint32_t epoch)
+{
+    return (struct offer){.epoch = epoch,
+                          .key = channel->key,
+                          .qpn = channel->qp->qp_num,
+                          .psn = channel->psn,
+                          .generation = channel->adapter->generation,
+                          .mtu = channel->mtu,
+                          .max_reads = reads_accepted(channel),
+                          .has_alternate =
+                              channel->alternate.is_loaded || channel->alternate.is_proposed,
+                          .alternate = channel->alternate.path};
+}
+
+bool channel_connect(struct channel *channel, const struct path *path, const struct offer *peer,
+                     uint8_t timeout)
+{
+    const struct endpoint *endpoint = channel->endpoint;
+    const struct queue_pair_link link = {
+        .path = path_attributes(endpoint, path),
+        .remote_qpn = peer->qpn,
+        .remote_psn = peer->psn,
+        .local_psn = channel->psn,
+        .mtu = MIN(channel->mtu, peer->mtu),
+        .reads_out =
+            MIN(channel->adapter->abilities.attributes.max_qp_init_rd_atom, peer->max_reads),
+        .reads_in = reads_accepted(channel),
+        .timeout = timeout,
+        .min_rnr_timer = endpoint->transport->config.min_rnr_timer,
+    };
+
+    if (queue_pair_connect(channel->qp, &link) != 0)
+        return false;
+    channel->state = CHANNEL_ACCEPTED;
+    channel->path = *path;
+    channel->mtu = link.mtu;
+    channel->timeout = timeout;
+    channel->can_read = link.reads_out > 0;
+    channel->peer_key = htole32(peer->key);
+    channel->peer_generation = peer->generation;
+    channel->max_message =
+        MIN(path_local(endpoint, path)->max_message, path_remote(endpoint, path)->max_message);
+    channel->may_have_ring = ring_is_safe_on(channel);
+    channel_prepare_fast_path(channel);
+    return true;
+}
+
+void channel_prepare_fast_path(struct channel *channel)
+{
+    uint32_t room = MIN(channel->max_inline, (uint32_t)SMALL_BUFFER_SIZE);
+
+    if (channel->ring.slot_size)
+        room = MIN(room, channel->ring.slot_size);
+    channel->fast_payload =
+        room < wire_length(1) ? 0 : (room - sizeof(struct trailer)) & ~(WIRE_ALIGNMENT - 1);
+    channel->fast_request = (struct ibv_send_wr){
+        .wr_id = work_id(WORK_SEND, channel->key, 0),
+        .sg_list = &channel->fast_range,
+        .num_sge = 1,
+        .opcode = channel->ring.slot_size ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
+        .send_flags = IBV_SEND_INLINE,
+        .wr.rdma.rkey = channel->ring.rkey,
+    };
+    channel->endpoint->budget = 0;
+}
+
+void channel_close(struct channel *channel)
+{
+    struct transport *transport = channel->adapter->transport;
+
+    channel->owner.mark.ignore_errors = true;
+    channel->destroy_at = transport_now(transport) + DRAIN_LIMIT;
+    /* Where the queue pair cannot be stopped, only destroying it is a fence. */
+    if (queue_pair_enter(channel->qp, IBV_QPS_ERR) != 0 || channel->private_receives ||
+        channel->state == CHANNEL_OFFERED)
+        channel->destroy_at = 0;
+    channel->state = CHANNEL_DRAINING;
+    contact_of(channel->endpoint)->draining++;
+    TAILQ_INSERT_TAIL(&transport->draining, channel, draining_entry);
+}
+
+static void release_notes(struct buffer **from)
+{
+    for (struct buffer *note; (note = *from);) {
+        *from = note->next;
+        buffer_put(note);
+    }
+}
+
+static void destroy(struct channel *channel)
+{
+    struct endpoint *endpoint = channel->endpoint;
+    struct adapter *adapter = channel->adapter;
+
+    TAILQ_REMOVE(&adapter->transport->draining, channel, draining_entry);
+    ibv_destroy_qp(channel->qp);
+    channel->qp = NULL;
+    if (endpoint->ring && endpoint->ring->channel == channel)
+        ring_close(endpoint->ring);
+    transfers_take_back(channel);
+    release_notes(&channel->notes);
+    free_channel(channel);
+    adapter_count_channel(adapter, -1);
+    contact_of(endpoint)->draining--;
+    endpoint_schedule(endpoint);
+}
+
+bool channels_mark_drained(struct adapter *adapter)
+{
+    struct channel *channel;
+    bool any = false;
+
+    TAILQ_FOREACH (channel, &adapter->transport->draining, draining_entry) {
+        if (channel->adapter != adapter)
+            continue;
+        channel->is_drained = transport_now(adapter->transport) >= channel->destroy_at;
+        any |= channel->is_drained;
+    }
+    return any;
+}
+
+void channels_destroy_closed(struct adapter *adapter, bool all)
+{
+    for (struct channel *channel = TAILQ_FIRST(&adapter->transport->draining), *next; channel;
+         channel = next) {
+        next = TAILQ_NEXT(channel, draining_entry);
+        if (channel->adapter == adapter && (all || channel->is_drained))
+            destroy(channel);
+    }
+}
+
+struct channel *channel_find(const struct endpoint *endpoint, uint32_t key)
+{
+    struct channel *channel = idmap_find(&endpoint->transport->channel_keys, key);
+
+    return channel && channel->endpoint == endpoint ? channel : NULL;
+}
+
+void channel_post_failed(struct channel *channel)
+{
+    link_fault(channel, "the send queue refused a request");
+}
+
+void channel_post(struct channel *channel, struct ibv_send_wr *request)
+{
+    struct ibv_send_wr *bad;
+
+    if (channel_quiet_slots(channel) == 0)
+        request->send_flags |= IBV_SEND_SIGNALED;
+    request->wr_id = work_id(WORK_SEND, channel->key, ++channel->posted);
+    if (request->send_flags & IBV_SEND_SIGNALED)
+        channel->signalled = channel->posted;
+    channel->rail->bytes += request->sg_list->length;
+    /* The budget counted on this slot. */
+    channel->endpoint->budget = 0;
+    if (ibv_post_send(channel->qp, request, &bad) != 0)
+        channel_post_failed(channel);
+}
+
+bool channel_post_note(struct channel *channel, const struct control *note, bool signalled)
+{
+    struct endpoint *endpoint = channel->endpoint;
+    struct transport *transport = endpoint->transport;
+    _Alignas(WIRE_ALIGNMENT) uint8_t bytes[WIRE_MAX_CONTROL + sizeof(struct trailer)] = {0};
+    size_t length = wire_encode_control(note, bytes);
+    struct ibv_sge range = {(uintptr_t)bytes, wire_length(length), 0};
+    struct ibv_send_wr request = {.sg_list = &range,
+                                  .num_sge = 1,
+                                  .opcode = IBV_WR_SEND,
+                                  .send_flags =
+                                      IBV_SEND_INLINE | (signalled ? IBV_SEND_SIGNALED : 0)};
+    const struct trailer trailer = {channel->peer_key, 0,          htole32(endpoint->expected),
+                                    htole16(length),   note->type, MESSAGE_NOTE};
+
+    if (channel->state != CHANNEL_READY || channel_free_slots(channel) == 0)
+        return false;
+    memcpy(bytes + range.length - sizeof trailer, &trailer, sizeof trailer);
+    if (range.length > channel->max_inline) {
+        struct buffer *buffer = buffer_get(transport, &transport->small_buffers);
+
+        if (!buffer)
+            return false;
+        range.addr = (uintptr_t)memcpy(buffer->data, bytes, range.length);
+        range.lkey = buffer->region->mrs[channel->adapter->index]->lkey;
+        request.send_flags = IBV_SEND_SIGNALED;
+        buffer->position = channel->posted + 1;
+        buffer->next = channel->notes;
+        channel->notes = buffer;
+    }
+    channel_post(channel, &request);
+    return true;
+}
+
+void channel_complete_send(struct channel *channel, uint32_t position)
+{
+    struct endpoint *endpoint = channel->endpoint;
+    struct buffer **note = &channel->notes;
+
+    channel->completed += (position - channel->completed) & WORK_INDEX_MASK;
+    while (*note && !channel_has_completed(channel, (*note)->position))
+        note = &(*note)->next;
+    release_notes(note);
+    if (channel->piece_count > 0)
+        transfers_complete(channel);
+    if (endpoint->stalled || !STAILQ_EMPTY(&backlog_of(endpoint)->waiting))
+        endpoint_schedule(endpoint);
+}

@@ -1,0 +1,107 @@
+/* One reliable queue pair to a peer, with its send slots. A fault ends it; its link makes the next.
+ */
+#ifndef BTL_CHANNEL_H
+#define BTL_CHANNEL_H
+
+#include "btl/endpoint.h"
+
+struct link;
+
+enum channel_state {
+    CHANNEL_OFFERED,  /* we have asked, and know nothing of the other end */
+    CHANNEL_ACCEPTED, /* connected, but the other end may not be yet */
+    CHANNEL_READY,
+    CHANNEL_DRAINING, /* in error, until its completions have been polled */
+};
+
+/* The peer's eager ring, as we write to it. */
+struct remote_ring {
+    uint64_t first_slot_end;
+    uint32_t mask, slot_size; /* both 0 without a ring */
+    uint32_t rkey;
+};
+
+struct alternate {
+    bool is_loaded, is_armed, is_proposed;
+    uint8_t nudges;
+    uint64_t migrated_at;
+    struct path path;
+};
+
+struct channel {
+    /* The fast path changes only the addresses and the length in these. */
+    struct ibv_qp *qp;
+    struct rail *rail;
+    struct ibv_sge fast_range;
+    struct remote_ring ring;
+    __le32 peer_key;
+    uint32_t fast_payload; /* the longest that takes the fast path */
+    uint32_t posted;       /* send slots used; each count of them wraps */
+    struct ibv_send_wr fast_request;
+
+    struct endpoint *endpoint;
+    struct adapter *adapter;
+    enum channel_state state;
+    uint32_t key;
+    uint32_t signalled, completed; /* a slot is free once a later completion has been polled */
+    uint32_t small_receives;
+    uint32_t max_inline, max_message, peer_generation, psn;
+    uint8_t mtu, timeout;
+    bool can_read, may_have_ring;
+    struct piece_list pieces;
+    unsigned piece_count;
+    size_t piece_bytes;
+    struct buffer *notes; /* newest first; only where they cannot go inline */
+
+    struct link *link;
+    struct receive_queue *private_receives;
+    struct queue_pair_owner owner;
+    struct path path;
+    struct alternate alternate;
+    uint64_t destroy_at;
+    bool is_drained;
+    TAILQ_ENTRY(channel) draining_entry;
+};
+
+/* Returns NULL with errno set. */
+struct channel *channel_open(struct link *link, struct endpoint *endpoint, const struct path *path);
+struct offer channel_offer(const struct channel *channel, uint32_t epoch);
+/* Connects to the other end's queue pair over `path`, whose local rail is the channel's. */
+bool channel_connect(struct channel *channel, const struct path *path, const struct offer *peer,
+                     uint8_t timeout);
+/* After this nothing more is sent or placed. The chores destroy it. */
+void channel_close(struct channel *channel);
+/* Marks the closed channels that will add no more completions, and returns whether any is. */
+bool channels_mark_drained(struct adapter *adapter);
+/* Those marked, or all. Destroying erases completions, so the caller has polled them first. */
+void channels_destroy_closed(struct adapter *adapter, bool all);
+/* Our channel that the peer names, or NULL. */
+struct channel *channel_find(const struct endpoint *endpoint, uint32_t key);
+
+/* After the ring has changed. */
+void channel_prepare_fast_path(struct channel *channel);
+/* There is a free slot. A failure is handled as a fault of the link before this returns. */
+void channel_post(struct channel *channel, struct ibv_send_wr *request);
+void channel_post_failed(struct channel *channel);
+/* Returns false if there is no room for it just now. */
+bool channel_post_note(struct channel *channel, const struct control *note, bool signalled);
+void channel_complete_send(struct channel *channel, uint32_t position);
+
+static inline uint32_t channel_free_slots(const struct channel *channel)
+{
+    return channel->adapter->send_depth - (channel->posted - channel->completed);
+}
+
+/* How many more requests may go unsignalled. So a full queue always has a completion coming. */
+static inline uint32_t channel_quiet_slots(const struct channel *channel)
+{
+    return (channel->adapter->send_depth - 1) / 2 - (channel->posted - channel->signalled);
+}
+
+/* `position` is what `posted` was just after the request. */
+static inline bool channel_has_completed(const struct channel *channel, uint32_t position)
+{
+    return (int32_t)(channel->completed - position) >= 0;
+}
+
+#endif

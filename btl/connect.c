@@ -1,0 +1,267 @@
+#include "btl/connect.h"
+
+#include "btl/alternate.h"
+#include "btl/link.h"
+#include "btl/path.h"
+#include "btl/waiting.h"
+
+#define FIRST_PAUSE (10 * MILLISECOND)
+#define LONGEST_PAUSE_WAITING (500 * MILLISECOND)
+#define LONGEST_PAUSE_WORKING (2 * SECOND)
+/* For this long, a handshake is trusted to finish, and no rival to it is started. */
+#define HANDSHAKE_TIME (250 * MILLISECOND)
+enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8 };
+
+struct rails_in_use {
+    unsigned local, remote; /* a bit for each */
+    bool any_near;
+};
+
+static struct rails_in_use rails_in_use(const struct endpoint *endpoint, bool count_handshakes)
+{
+    uint64_t now = transport_now(endpoint->transport);
+    struct rails_in_use used = {0};
+    struct link *link;
+
+    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
+        if (!link_is_ready(link) &&
+            !(count_handshakes && link->channel && now - link->changed_at < HANDSHAKE_TIME))
+            continue;
+        used.local |= 1u << link->path.local_rail;
+        used.remote |= 1u << link->path.remote_rail;
+        used.any_near |= endpoint->transport->rails[link->path.local_rail].is_near;
+    }
+    return used;
+}
+
+/* Each end looks after its own rails. A far one is only for when no near one has a link. */
+static bool wants_rail(const struct endpoint *endpoint, unsigned rail,
+                       const struct rails_in_use *used)
+{
+    if (!used->local)
+        return contact_of(endpoint)->is_wanted;
+    return contact_of(endpoint)->wants_all_rails && !(used->local >> rail & 1) &&
+           (endpoint->transport->rails[rail].is_near || !used->any_near);
+}
+
+static bool has_worked(const struct endpoint *endpoint, const struct path *path)
+{
+    const struct link *link = link_find(endpoint, path);
+
+    return link && link->was_ready && path_equal(&link->path, path);
+}
+
+static uint64_t preference(const struct endpoint *endpoint, const struct path *path,
+                           const struct rails_in_use *used)
+{
+    bool works = path_remote(endpoint, path)->flags & RAIL_WORKS;
+    bool is_free = !(used->remote >> path->remote_rail & 1);
+
+    return (uint64_t)works << 63 | (uint64_t)is_free << 62 |
+           (uint64_t)has_worked(endpoint, path) << 61 | path_rank(endpoint, path);
+}
+
+/* Fills `paths` with those worth trying from the rail, the best first. */
+static unsigned candidates(const struct endpoint *endpoint, unsigned rail,
+                           const struct rails_in_use *used, struct path *paths)
+{
+    unsigned found = paths_from(endpoint, rail, paths), count = 0;
+
+    for (unsigned i = 0; i < found; i++) {
+        struct path path = paths[i];
+
+        /* Sharing the peer's rail gains too little to risk the lookup of an unlikely neighbour. */
+        if ((used->remote >> path.remote_rail & 1) && !path_in_one_subnet(endpoint, &path))
+            continue;
+        paths[count] = path;
+        if (preference(endpoint, &path, used) > preference(endpoint, &paths[0], used)) {
+            paths[count] = paths[0];
+            paths[0] = path;
+        }
+        count++;
+    }
+    return count;
+}
+
+void connect_probe(struct endpoint *endpoint, const struct path *path, enum path_trust trust)
+{
+    datagram_send(endpoint, &(struct packet){.type = PACKET_PING, .path = *path}, trust);
+}
+
+static void take_answered_path(struct endpoint *endpoint, const struct path *path)
+{
+    struct rails_in_use used = rails_in_use(endpoint, true);
+    struct link *link = link_find(endpoint, path);
+
+    if (link && link_is_ready(link))
+        return;
+    if (link && link->channel && path_equal(&link->path, path))
+        link_repeat(link, PATH_HEARD);
+    else if (wants_rail(endpoint, path->local_rail, &used))
+        link_request(endpoint, path, PATH_HEARD);
+}
+
+void connect_receive(struct endpoint *endpoint, const struct packet *packet)
+{
+    if (packet->type == PACKET_PING) {
+        datagram_send(endpoint, &(struct packet){.type = PACKET_PONG, .path = packet->path},
+                      PATH_HEARD);
+        return;
+    }
+    alternates_take_answered_path(endpoint, &packet->path);
+    take_answered_path(endpoint, &packet->path);
+    connect_soon(endpoint);
+}
+
+/* The best path in every round; the others in turn, once it has had time to answer. */
+static void probe_rail(struct endpoint *endpoint, unsigned rail, const struct rails_in_use *used)
+{
+    unsigned round = contact_of(endpoint)->round;
+    struct path paths[MAX_PATHS_FROM_RAIL];
+    unsigned count = candidates(endpoint, rail, used, paths);
+
+    if (count == 0)
+        return;
+    if (endpoint_name(endpoint) == endpoint->transport->name) {
+        take_answered_path(endpoint, &paths[0]);
+        return;
+    }
+    connect_probe(endpoint, &paths[0], PATH_LIKELY);
+
+    /* On Ethernet a wrong guess blocks, which a working stream should not pay for. */
+    bool is_content =
+        endpoint->stream && paths[0].gid_kind != GID_INFINIBAND && has_worked(endpoint, &paths[0]);
+    if (count > 1 && round >= GUESS_FROM_ROUND && !is_content)
+        connect_probe(endpoint, &paths[1 + round % (count - 1)], PATH_GUESSED);
+}
+
+/* Returns whether anything is still sought. */
+static bool seek_links(struct endpoint *endpoint)
+{
+    struct rails_in_use used = rails_in_use(endpoint, false);
+    bool seeking = false;
+    struct link *link;
+
+    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
+        if (link->channel && !link_is_ready(link)) {
+            link_repeat(link, PATH_LIKELY);
+            seeking = true;
+        }
+    }
+    for (unsigned rail = 0; rail < endpoint->transport->rail_count; rail++) {
+        if (!wants_rail(endpoint, rail, &used))
+            continue;
+        probe_rail(endpoint, rail, &used);
+        /* A port that comes up says so, and then we are hurried. */
+        seeking |= !used.local || rail_works(&endpoint->transport->rails[rail]);
+    }
+    return seeking;
+}
+
+static void tend(void *argument)
+{
+    struct endpoint *endpoint = argument;
+    struct contact *contact = contact_of(endpoint);
+
+    contact->is_timed = false;
+    if (endpoint_is_over(endpoint))
+        return;
+    if (peer_of(endpoint)->address_is_stale)
+        endpoint_renew_address(endpoint);
+
+    bool unfinished = seek_links(endpoint);
+    unfinished |= alternates_tend(endpoint);
+    unfinished |= links_improve_stream(endpoint);
+    waiting_review(endpoint);
+    contact->round++;
+    if (unfinished)
+        connect_soon(endpoint);
+}
+
+static void start_timer(struct endpoint *endpoint, uint64_t delay)
+{
+    struct async_base *base = endpoint->transport->base;
+    struct contact *contact = contact_of(endpoint);
+
+    if (!contact->timer && !(contact->timer = async_timer_add(base, tend, endpoint))) {
+        endpoint_give_up(endpoint, "out of memory.");
+        return;
+    }
+    contact->is_timed = true;
+    async_timer_start(base, contact->timer, delay);
+}
+
+void connect_soon(struct endpoint *endpoint)
+{
+    struct contact *contact = contact_of(endpoint);
+    uint64_t pause = MIN(FIRST_PAUSE << MIN(contact->round, (unsigned)LAST_DOUBLING),
+                         endpoint->stream ? LONGEST_PAUSE_WORKING : LONGEST_PAUSE_WAITING);
+
+    /* The jitter keeps many ranks from calling on one sleeper in step. */
+    if (!contact->is_timed)
+        start_timer(endpoint, pause - async_random(endpoint->transport->base) % (pause / 2));
+}
+
+void connect_hurry(struct endpoint *endpoint)
+{
+    if (!contact_of(endpoint)->is_wanted)
+        return;
+    contact_of(endpoint)->round = 0;
+    start_timer(endpoint, 0);
+}
+
+/* Most first contacts succeed on the best path, so it is not probed first. */
+static void request_best_path(struct endpoint *endpoint)
+{
+    const struct rails_in_use none = {0};
+    struct path paths[MAX_PATHS_FROM_RAIL], best;
+    bool found = false;
+
+    for (unsigned rail = 0; rail < endpoint->transport->rail_count; rail++) {
+        if (candidates(endpoint, rail, &none, paths) == 0 ||
+            (found && path_rank(endpoint, &paths[0]) <= path_rank(endpoint, &best)))
+            continue;
+        best = paths[0];
+        found = true;
+    }
+    if (found)
+        link_request(endpoint, &best, PATH_LIKELY);
+}
+
+void endpoint_connect(struct endpoint *endpoint, bool all_rails)
+{
+    struct contact *contact = contact_of(endpoint);
+
+    if (endpoint_is_over(endpoint))
+        return;
+    if (!contact->is_wanted) {
+        contact->is_wanted = true;
+        waiting_note_stream(endpoint);
+        if (peer_of(endpoint)->address_is_stale)
+            endpoint_renew_address(endpoint);
+        if (SLIST_EMPTY(&contact->links))
+            request_best_path(endpoint);
+        connect_soon(endpoint);
+    }
+    if (all_rails && !contact->wants_all_rails) {
+        contact->wants_all_rails = true;
+        connect_hurry(endpoint);
+    }
+}
+
+void connect_note_ready(struct channel *channel)
+{
+    struct endpoint *endpoint = channel->endpoint;
+    const struct path *path = &channel->path;
+    char ends[ENDPOINT_TEXT_SIZE], local[INET6_ADDRSTRLEN], remote[INET6_ADDRSTRLEN];
+
+    contact_of(endpoint)->is_wanted = contact_of(endpoint)->was_connected = true;
+    contact_of(endpoint)->round = 0;
+    start_timer(endpoint, FIRST_PAUSE);
+    log_verbose(&endpoint->transport->log,
+                "connected %s: %s from %s to %s, MTU %d, timeout %u. Other paths rank lower (by "
+                "kind of address, subnet, locality and speed), or have not answered",
+                endpoint_describe(endpoint, path, ends), gid_kind_name(path->gid_kind),
+                gid_format(&path->local_gid, local), gid_format(&path->remote_gid, remote),
+                128 << channel->mtu, channel->timeout);
+}

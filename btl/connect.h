@@ -1,0 +1,16 @@
+/* Which links to make and when: probing the paths, with back-off and for ever. */
+#ifndef BTL_CONNECT_H
+#define BTL_CONNECT_H
+
+#include "btl/channel.h"
+
+/* Has the endpoint's paths looked after: at the next step of the back-off, or afresh and now. */
+void connect_soon(struct endpoint *endpoint);
+void connect_hurry(struct endpoint *endpoint);
+/* A PING or a PONG. */
+void connect_receive(struct endpoint *endpoint, const struct packet *packet);
+void connect_probe(struct endpoint *endpoint, const struct path *path, enum path_trust trust);
+
+void connect_note_ready(struct channel *channel);
+
+#endif

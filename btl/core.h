@@ -1,0 +1,102 @@
+/* The state that the parts of the transport share. */
+#ifndef BTL_CORE_H
+#define BTL_CORE_H
+
+#include <sys/queue.h>
+
+#include "btl/adapter.h"
+#include "btl/buffer.h"
+#include "btl/rail.h"
+#include "btl/stats.h"
+#include "btl/transport.h"
+#include "common/idmap.h"
+#include "common/pool.h"
+
+enum { MAX_RINGS = 16 };
+
+struct transport {
+    /* Every progress call reads these. */
+    bool in_progress;
+    bool has_work; /* chores are due, or one of the two lists below is not empty */
+    uint8_t ring_count, polled_count;
+    struct async_base *base;
+    struct adapter *polled[MAX_RAILS];
+    struct ring *rings[MAX_RINGS];
+
+    struct buffer_pool small_buffers, large_buffers;
+    struct transport_host host;
+    uint64_t counters[COUNTER_COUNT];
+
+    STAILQ_HEAD(, endpoint) runnable;
+    STAILQ_HEAD(, transfer) finished_transfers;
+    bool chores_due;
+    async_id chore_timer;
+    STAILQ_HEAD(, endpoint) watched; /* visited by the chores */
+    TAILQ_HEAD(, channel) draining;
+
+    unsigned adapter_count, rail_count;
+    struct adapter adapters[MAX_RAILS];
+    struct rail rails[MAX_RAILS];
+    uint64_t no_port_since; /* 0 while a rail works */
+    struct address *address;
+    uint64_t name;
+
+    struct pool endpoint_pool, piece_pool;
+    LIST_HEAD(, peer) peers;
+    void *peers_by_name;
+    LIST_HEAD(, region) regions;
+    struct region *_Atomic retired_regions;
+
+    bool shutting_down, hardware_atomics;
+    uint64_t resolver_blocked_until;
+    uint64_t memlock_limit;
+    unsigned peer_count;
+    uint64_t notices_since;
+    unsigned notice_count;
+    struct log log;
+    struct config config;
+    struct idmap channel_keys, region_keys;
+};
+
+/* What a work request's id holds: a key or generation, a position or index, and one of these. */
+enum work_type { WORK_SEND, WORK_RECEIVE, WORK_DATAGRAM_SEND, WORK_DATAGRAM_RECEIVE };
+enum { WORK_INDEX_MASK = (1 << 30) - 1 };
+
+static inline uint64_t work_id(enum work_type type, uint32_t key, uint32_t index)
+{
+    return (uint64_t)key << 32 | (uint32_t)(index << 2) | type;
+}
+
+static inline enum work_type work_type_of(uint64_t id)
+{
+    return id & 3;
+}
+
+static inline uint32_t work_key_of(uint64_t id)
+{
+    return id >> 32;
+}
+
+static inline uint32_t work_index_of(uint64_t id)
+{
+    return (uint32_t)id >> 2;
+}
+
+/* Never 0, which marks a time that is not set. */
+static inline uint64_t transport_now(const struct transport *transport)
+{
+    return async_now(transport->base) + 1;
+}
+
+/* The most that one pool may pin on one adapter, leaving room for the others and for the user. */
+static inline uint64_t transport_pin_share(const struct transport *transport)
+{
+    return transport->memlock_limit / transport->adapter_count / 4;
+}
+
+/* After a failure with ENOMEM: whether trying again is worthwhile. */
+bool transport_reclaim(struct transport *transport);
+/* A notice about a fault. A storm of them is cut short: returns whether it was shown. */
+bool transport_report(struct transport *transport, const char *format, ...) PRINTF_LIKE(2);
+
+#endif

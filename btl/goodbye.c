@@ -1,0 +1,78 @@
+#include "btl/goodbye.h"
+
+#include "btl/send.h"
+
+static void finish(struct endpoint *endpoint)
+{
+    contact_of(endpoint)->parting = PARTING_DONE;
+    send_stall(endpoint);
+    endpoint_watch(endpoint);
+}
+
+static bool is_all_acknowledged(const struct endpoint *endpoint)
+{
+    return endpoint->acknowledged == endpoint->next_sequence &&
+           STAILQ_EMPTY(&backlog_of(endpoint)->messages);
+}
+
+void goodbye_start(struct endpoint *endpoint)
+{
+    struct contact *contact = contact_of(endpoint);
+
+    if (contact->parting != PARTING_NOT)
+        return;
+    contact->parting = PARTING_STARTED;
+    send_stall(endpoint);
+    endpoint_schedule(endpoint);
+    if (contact->is_dead || (!contact->was_connected && is_all_acknowledged(endpoint)))
+        finish(endpoint);
+}
+
+void goodbye_run(struct endpoint *endpoint)
+{
+    struct contact *contact = contact_of(endpoint);
+    const struct backlog *backlog = backlog_of(endpoint);
+    struct channel *stream = endpoint->stream;
+    bool needs_nothing = contact->peer_left || is_all_acknowledged(endpoint);
+
+    if (contact->parting == PARTING_NOT || !stream)
+        return;
+    if (contact->parting == PARTING_STARTED &&
+        (contact->peer_left || (STAILQ_EMPTY(&backlog->messages) && backlog->replay_left == 0))) {
+        struct control goodbye = {.type = CONTROL_GOODBYE, .wants_answer = !needs_nothing};
+
+        /* Set first: if the post fails, the move of the stream takes it from here. */
+        contact->parting = PARTING_GOODBYE_POSTED;
+        contact->goodbye_position = stream->posted + 1;
+        if (!channel_post_note(stream, &goodbye, true)) {
+            contact->parting = PARTING_STARTED;
+            endpoint_watch(endpoint);
+        }
+    } else if (contact->parting == PARTING_GOODBYE_POSTED && needs_nothing &&
+               channel_has_completed(stream, contact->goodbye_position)) {
+        finish(endpoint);
+    }
+}
+
+void goodbye_receive(struct endpoint *endpoint, bool wants_answer)
+{
+    contact_of(endpoint)->peer_left = true;
+    goodbye_start(endpoint);
+    endpoint_schedule(endpoint);
+    if (!wants_answer || !endpoint->stream)
+        finish(endpoint);
+}
+
+void goodbye_note_new_stream(struct endpoint *endpoint)
+{
+    struct contact *contact = contact_of(endpoint);
+
+    if (contact->parting == PARTING_NOT || contact->parting == PARTING_DONE)
+        return;
+    /* A peer that needs nothing more of us has most likely just gone. */
+    if (contact->peer_left ||
+        (contact->parting == PARTING_GOODBYE_POSTED && is_all_acknowledged(endpoint)))
+        finish(endpoint);
+    else
+        contact->parting = PARTING_STARTED;
+}

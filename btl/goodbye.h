@@ -1,0 +1,15 @@
+/*
+ * Parting. GOODBYE follows the last message, and tells the peer that the silence to come is no
+ * fault. If messages are still unacknowledged it asks for an answer, and the sender lingers.
+ */
+#ifndef BTL_GOODBYE_H
+#define BTL_GOODBYE_H
+
+#include "btl/channel.h"
+
+void goodbye_start(struct endpoint *endpoint);
+void goodbye_run(struct endpoint *endpoint);
+void goodbye_receive(struct endpoint *endpoint, bool wants_answer);
+void goodbye_note_new_stream(struct endpoint *endpoint);
+
+#endif

@@ -1,0 +1,27 @@
+/* The state transitions of a reliable queue pair. Each returns 0 or an errno. */
+#ifndef BTL_QUEUE_PAIR_H
+#define BTL_QUEUE_PAIR_H
+
+#include <infiniband/verbs.h>
+
+#include "async/device.h"
+
+/* What a queue pair's events lead back to: part of a channel, or of a datagram queue. */
+struct queue_pair_owner {
+    struct async_qp mark;
+    bool is_datagram;
+};
+
+struct queue_pair_link {
+    struct ibv_ah_attr path;
+    uint32_t remote_qpn, remote_psn, local_psn;
+    uint8_t mtu, reads_out, reads_in, timeout, min_rnr_timer;
+};
+
+int queue_pair_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool allow_atomics);
+/* On RoCE this resolves the neighbour, which blocks for a second if it is dead. */
+int queue_pair_connect(struct ibv_qp *qp, const struct queue_pair_link *link);
+/* For any kind of queue pair, and a transition that takes no attribute. */
+int queue_pair_enter(struct ibv_qp *qp, enum ibv_qp_state state);
+
+#endif

@@ -1,0 +1,37 @@
+/*
+ * Eager rings: a busy peer writes its small messages straight into our memory, where polling finds
+ * them without a completion. A message's slot follows from its sequence number, so the stream's
+ * credits cover the ring too. A ring dies with its channel.
+ */
+#ifndef BTL_RING_H
+#define BTL_RING_H
+
+#include "btl/channel.h"
+
+enum { RING_SLOTS = 64, RING_SLOT_SIZE = SMALL_BUFFER_SIZE, RING_THRESHOLD = 32 };
+
+struct ring {
+    struct endpoint *endpoint;
+    char *first_trailer;
+    struct channel *channel;
+    struct region *region;
+    uint32_t sequence_seen; /* and when, to find the ring that is idle */
+    uint64_t seen_at;
+    bool is_recalled, is_returned;
+};
+
+static inline struct trailer *ring_next_trailer(const struct ring *ring)
+{
+    return (void *)(ring->first_trailer + ring->endpoint->expected % RING_SLOTS * RING_SLOT_SIZE);
+}
+
+/* Whether polling a write's last byte tells that the rest has arrived. The channel is connected. */
+bool ring_is_safe_on(const struct channel *channel);
+/* Another RING_THRESHOLD small messages have come on this channel as sends. */
+void ring_consider(struct channel *channel);
+void ring_close(struct ring *ring);
+/* We will write no more to the peer's ring on this channel. */
+void ring_give_back(struct channel *channel);
+void ring_receive_control(struct endpoint *endpoint, const struct control *control);
+
+#endif

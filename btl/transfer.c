@@ -1,0 +1,366 @@
+#include "btl/transfer.h"
+
+#include <errno.h>
+
+#include "btl/atomic.h"
+#include "btl/link.h"
+#include "btl/path.h"
+#include "btl/remote.h"
+
+enum {
+    STRIPE_FROM = 128 * KIB,
+    STRIPE_ALIGNMENT = 4 * KIB,
+    /* Short enough that a faster or returning rail takes its share, and messages get through. */
+    LONGEST_PIECE = MIB,
+    BYTES_IN_FLIGHT = 4 * MIB,
+};
+
+static void report(struct transport *transport, struct transfer *transfer)
+{
+    STAILQ_INSERT_TAIL(&transport->finished_transfers, transfer, entry);
+    transport->has_work = true;
+}
+
+int transfers_report_finished(struct transport *transport)
+{
+    int count = 0;
+
+    for (struct transfer *transfer; (transfer = STAILQ_FIRST(&transport->finished_transfers));
+         count++) {
+        STAILQ_REMOVE_HEAD(&transport->finished_transfers, entry);
+        transfer->done(transfer, transfer->error);
+    }
+    return count;
+}
+
+void transfers_finish_piece(struct transport *transport, struct piece *piece, int error)
+{
+    struct transfer *transfer = piece->transfer;
+
+    transfer->unfinished -= piece->length;
+    if (error)
+        transfer->error = error;
+    if (transfer->unfinished == 0)
+        report(transport, transfer);
+    pool_put(&transport->piece_pool, piece);
+}
+
+struct piece *transfers_take_piece(struct endpoint *endpoint, size_t most)
+{
+    struct piece_list *waiting = &backlog_of(endpoint)->waiting;
+    struct piece *rest = STAILQ_FIRST(waiting);
+
+    if (rest->length <= most) {
+        STAILQ_REMOVE_HEAD(waiting, entry);
+        return rest;
+    }
+
+    struct piece *piece = pool_get(&endpoint->transport->piece_pool);
+    if (!piece) {
+        endpoint_give_up(endpoint, "out of memory.");
+        return NULL;
+    }
+    *piece = (struct piece){.transfer = rest->transfer, .offset = rest->offset, .length = most};
+    rest->offset += most;
+    rest->length -= most;
+    return piece;
+}
+
+static unsigned remote_adapter(const struct channel *channel)
+{
+    return path_remote(channel->endpoint, &channel->path)->adapter;
+}
+
+static uint64_t remote_key(const struct channel *channel, const struct transfer *transfer)
+{
+    return le64toh(transfer->handle.rkeys[remote_adapter(channel)]);
+}
+
+static const struct ibv_mr *local_memory(const struct channel *channel,
+                                         const struct transfer *transfer)
+{
+    return transfer->region ? transfer->region->mrs[channel->adapter->index] : NULL;
+}
+
+static bool has_fresh_key(const struct channel *channel, const struct transfer *transfer)
+{
+    return remote_key(channel, transfer) >> 32 == channel->peer_generation;
+}
+
+static bool goes_inline(const struct channel *channel, const struct transfer *transfer)
+{
+    return transfer->kind == TRANSFER_PUT && transfer->length <= channel->max_inline;
+}
+
+static bool can_carry(const struct channel *channel, const struct transfer *transfer)
+{
+    return has_fresh_key(channel, transfer) &&
+           (local_memory(channel, transfer) || goes_inline(channel, transfer)) &&
+           (transfer->kind == TRANSFER_PUT || channel->can_read);
+}
+
+static bool has_room(const struct channel *channel)
+{
+    const struct adapter *adapter = channel->adapter;
+
+    /* Most slots are left to messages. */
+    return channel_free_slots(channel) > 0 && channel->piece_count <= adapter->send_depth / 4 &&
+           channel->piece_bytes < BYTES_IN_FLIGHT;
+}
+
+static uint64_t speed_of(const struct channel *channel)
+{
+    return MIN(path_local(channel->endpoint, &channel->path)->megabits,
+               path_remote(channel->endpoint, &channel->path)->megabits);
+}
+
+static void post(struct channel *channel, struct piece *piece)
+{
+    static const struct {
+        enum ibv_wr_opcode opcode;
+        enum counter counter;
+    } kinds[] = {
+        [TRANSFER_PUT] = {IBV_WR_RDMA_WRITE, COUNTER_PUTS},
+        [TRANSFER_GET] = {IBV_WR_RDMA_READ, COUNTER_GETS},
+        [TRANSFER_FETCH_ADD] = {IBV_WR_ATOMIC_FETCH_AND_ADD, COUNTER_ATOMICS},
+        [TRANSFER_COMPARE_SWAP] = {IBV_WR_ATOMIC_CMP_AND_SWP, COUNTER_ATOMICS},
+    };
+    const struct transfer *transfer = piece->transfer;
+    const struct ibv_mr *memory = local_memory(channel, transfer);
+    uint32_t rkey = remote_key(channel, transfer);
+    struct ibv_sge range = {(uintptr_t)transfer->local + piece->offset, piece->length,
+                            memory ? memory->lkey : 0};
+    struct ibv_send_wr request = {
+        .sg_list = &range,
+        .num_sge = 1,
+        .opcode = kinds[transfer->kind].opcode,
+        .send_flags = IBV_SEND_SIGNALED | (goes_inline(channel, transfer) ? IBV_SEND_INLINE : 0),
+        .wr.rdma = {transfer->remote + piece->offset, rkey},
+    };
+
+    if (transfer_is_atomic(transfer)) {
+        bool adds = transfer->kind == TRANSFER_FETCH_ADD;
+
+        request.wr.atomic.compare_add = adds ? transfer->operand : transfer->compare;
+        request.wr.atomic.swap = transfer->operand;
+        request.wr.atomic.rkey = rkey;
+    }
+    channel->endpoint->transport->counters[kinds[transfer->kind].counter]++;
+    piece->position = channel->posted + 1;
+    STAILQ_INSERT_TAIL(&channel->pieces, piece, entry);
+    channel->piece_count++;
+    channel->piece_bytes += piece->length;
+    channel->adapter->piece_count++;
+    channel_post(channel, &request);
+}
+
+/* Posts up to `most` bytes of what waits, and returns false if it must go on waiting. */
+static bool post_next(struct channel *channel, size_t most)
+{
+    if (!has_room(channel))
+        return false;
+    if (channel->adapter->piece_count >= channel->adapter->max_pieces) {
+        endpoint_watch(channel->endpoint);
+        return false;
+    }
+
+    struct piece *piece = transfers_take_piece(channel->endpoint, most);
+    if (piece)
+        post(channel, piece);
+    return piece;
+}
+
+struct stripe {
+    struct channel *channel; /* that would finish first */
+    uint64_t total_speed;    /* of all that share the work */
+    unsigned count, penalty;
+};
+
+static bool is_less_loaded(const struct channel *channel, const struct channel *other)
+{
+    uint64_t load = (channel->piece_bytes + 1) * speed_of(other);
+    uint64_t other_load = (other->piece_bytes + 1) * speed_of(channel);
+
+    if (has_room(channel) != has_room(other))
+        return has_room(channel);
+    return load == other_load ? channel == channel->endpoint->stream : load < other_load;
+}
+
+/* Links that are far, or held down after a flap, carry data only when there are no others. */
+static struct stripe choose_stripe(const struct endpoint *endpoint, const struct transfer *transfer)
+{
+    struct stripe stripe = {.penalty = UINT32_MAX};
+    struct link *link;
+
+    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
+        if (!link_is_ready(link) || !can_carry(link->channel, transfer))
+            continue;
+
+        unsigned penalty = 2 * link_is_held(link) + !path_is_near(endpoint, &link->path);
+        if (penalty > stripe.penalty)
+            continue;
+        if (penalty < stripe.penalty)
+            stripe = (struct stripe){.penalty = penalty};
+        if (!stripe.channel || is_less_loaded(link->channel, stripe.channel))
+            stripe.channel = link->channel;
+        stripe.total_speed += speed_of(link->channel);
+        stripe.count++;
+    }
+    return stripe;
+}
+
+static bool move_data(struct endpoint *endpoint, const struct transfer *transfer)
+{
+    struct stripe stripe = choose_stripe(endpoint, transfer);
+
+    if (!stripe.channel)
+        return remote_ask(endpoint);
+
+    size_t most = MIN(stripe.channel->max_message, (size_t)LONGEST_PIECE);
+    if (stripe.count > 1 && transfer->length >= STRIPE_FROM) {
+        uint64_t round = MIN(transfer->length, stripe.count * most);
+        uint64_t share = round * speed_of(stripe.channel) / stripe.total_speed;
+
+        most = MIN(most, align_up(MAX(share, 1), STRIPE_ALIGNMENT));
+    }
+    return post_next(stripe.channel, most);
+}
+
+/* An adapter's atomics are atomic only among themselves, so the target's choice binds everyone. */
+static bool do_atomic(struct endpoint *endpoint, struct transfer *transfer)
+{
+    uint64_t adapter = le64toh(transfer->handle.atomic_adapter);
+    struct link *link;
+
+    if (adapter == 0)
+        return remote_ask(endpoint);
+    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
+        struct channel *channel = link->channel;
+
+        if (!link_is_ready(link) || remote_adapter(channel) != adapter - 1)
+            continue;
+        /* The adapter was reopened, so every origin's key is stale and all use messages. */
+        if (!has_fresh_key(channel, transfer))
+            return remote_ask(endpoint);
+        return atomic_prepare(channel, transfer) && post_next(channel, transfer->length);
+    }
+    endpoint_connect(endpoint, true);
+    return false;
+}
+
+void transfers_flush(struct endpoint *endpoint)
+{
+    const struct piece *piece;
+
+    while (endpoint->stream && !endpoint_is_over(endpoint) &&
+           (piece = STAILQ_FIRST(&backlog_of(endpoint)->waiting)))
+        if (!(transfer_is_atomic(piece->transfer) ? do_atomic(endpoint, piece->transfer)
+                                                  : move_data(endpoint, piece->transfer)))
+            return;
+}
+
+bool transfer_start(struct endpoint *endpoint, struct transfer *transfer)
+{
+    struct transport *transport = endpoint->transport;
+
+    transfer->unfinished = transfer->length;
+    transfer->error = 0;
+    if (transfer->length == 0) {
+        report(transport, transfer);
+        return true;
+    }
+
+    struct piece *piece = pool_get(&transport->piece_pool);
+    if (!piece)
+        return false;
+    *piece = (struct piece){.transfer = transfer, .length = transfer->length};
+    STAILQ_INSERT_TAIL(&backlog_of(endpoint)->waiting, piece, entry);
+    endpoint_connect(endpoint, transfer->length >= STRIPE_FROM);
+    if (endpoint_is_over(endpoint))
+        endpoint_watch(endpoint);
+    transfers_flush(endpoint);
+    return true;
+}
+
+size_t transfer_inline_limit(const struct transport *transport)
+{
+    size_t limit = SIZE_MAX;
+
+    for (unsigned i = 0; i < transport->adapter_count; i++)
+        limit = MIN(limit, transport->adapters[i].abilities.max_inline);
+    return limit;
+}
+
+static struct piece *take_oldest(struct channel *channel)
+{
+    struct piece *piece = STAILQ_FIRST(&channel->pieces);
+
+    STAILQ_REMOVE_HEAD(&channel->pieces, entry);
+    channel->piece_count--;
+    channel->piece_bytes -= piece->length;
+    channel->adapter->piece_count--;
+    return piece;
+}
+
+void transfers_complete(struct channel *channel)
+{
+    while (channel->piece_count > 0 &&
+           channel_has_completed(channel, STAILQ_FIRST(&channel->pieces)->position)) {
+        struct piece *piece = take_oldest(channel);
+
+        if (transfer_is_atomic(piece->transfer))
+            atomic_finish(channel->adapter, piece->transfer);
+        transfers_finish_piece(channel->adapter->transport, piece, 0);
+        contact_of(channel->endpoint)->odd_errors = 0;
+    }
+}
+
+void transfers_take_back(struct channel *channel)
+{
+    struct endpoint *endpoint = channel->endpoint;
+
+    while (channel->piece_count > 0) {
+        struct piece *piece = take_oldest(channel);
+
+        if (transfer_is_atomic(piece->transfer))
+            endpoint_give_up(endpoint,
+                             "a hardware atomic was in flight when the connection on %s failed, "
+                             "and nothing can tell whether it took effect. With "
+                             "btl_verbs_atomics=messages, atomics survive this.",
+                             rail_name(channel->rail));
+        STAILQ_INSERT_TAIL(&backlog_of(endpoint)->fenced, piece, entry);
+        endpoint->transport->counters[COUNTER_REPLAYED]++;
+    }
+}
+
+void transfers_replay(struct endpoint *endpoint)
+{
+    struct backlog *backlog = backlog_of(endpoint);
+
+    if (STAILQ_EMPTY(&backlog->fenced))
+        return;
+    STAILQ_CONCAT(&backlog->fenced, &backlog->waiting);
+    STAILQ_CONCAT(&backlog->waiting, &backlog->fenced);
+}
+
+static struct piece *take_any(struct endpoint *endpoint)
+{
+    struct backlog *backlog = backlog_of(endpoint);
+
+    STAILQ_CONCAT(&backlog->waiting, &backlog->fenced);
+    STAILQ_CONCAT(&backlog->waiting, &backlog->asked);
+    backlog->asked_count = 0;
+    return STAILQ_EMPTY(&backlog->waiting) ? NULL : transfers_take_piece(endpoint, SIZE_MAX);
+}
+
+void transfers_fail(struct endpoint *endpoint)
+{
+    for (struct piece *piece; (piece = take_any(endpoint));)
+        transfers_finish_piece(endpoint->transport, piece, EHOSTUNREACH);
+}
+
+void transfers_discard(struct endpoint *endpoint)
+{
+    for (struct piece *piece; (piece = take_any(endpoint));)
+        pool_put(&endpoint->transport->piece_pool, piece);
+}

@@ -1,0 +1,81 @@
+/*
+ * The transport: reliable messages and RDMA between named processes, over every usable port, with
+ * faults repaired below the caller. See send.h, transfer.h, region.h and stats.h for the rest of
+ * its interface.
+ *
+ * It takes no lock: the caller lets in one thread at a time, except that the transport may be
+ * entered again during `receive`, `fail` and the `done` callbacks. Those run only inside
+ * transport_progress.
+ */
+#ifndef BTL_TRANSPORT_H
+#define BTL_TRANSPORT_H
+
+#include "async/base.h"
+#include "btl/wire.h"
+#include "common/config.h"
+#include "common/survey.h"
+
+struct transport;
+struct endpoint;
+
+/* What the transport needs from the program around it. */
+struct transport_host {
+    void *context;
+    /* The payload is aligned to 8 bytes, and valid only during the call. */
+    void (*receive)(struct endpoint *from, uint8_t tag, void *payload, size_t length,
+                    void *context);
+    /* Copies what that peer's transport_address gave, and returns its length, or 0. */
+    size_t (*resolve)(void *context, uint64_t name, uint8_t address[WIRE_MAX_ADDRESS]);
+    /* The peer is given up, for a reason that names both ends. Its pending work then fails. */
+    void (*fail)(void *context, struct endpoint *peer, const char *reason);
+
+    /* The rest may be NULL. */
+    /* Unpins some memory, and returns whether it could. */
+    bool (*reclaim)(void *context);
+    /* transport_address has changed in a way that peers with the old one cannot reach. */
+    void (*republish)(void *context);
+    /* A peer stays silent: look for a newer address, and pass it to transport_learn_address.
+     * Returns false to be asked again soon. */
+    bool (*refresh)(void *context, uint64_t name);
+};
+
+struct transport_options {
+    uint64_t name;         /* unique among peers; messages call its low 32 bits the rank */
+    const char *host_name; /* for messages */
+    unsigned peer_count;   /* expected, to size the completion queues; more may come */
+    const struct config *config;
+    const struct survey *survey; /* with at least one rail */
+    struct async_base *base;     /* outlives the transport, and is polled by its progress */
+    struct log log;
+    struct transport_host host;
+};
+
+/* Returns NULL after logging why. */
+struct transport *transport_open(const struct transport_options *options);
+/* Returns how many things happened. Does nothing when called from within itself. */
+int transport_progress(struct transport *transport);
+
+/* To end: start the shutdown, call progress until it is over or your patience is, then close. */
+void transport_start_shutdown(struct transport *transport);
+bool transport_is_shut_down(const struct transport *transport);
+/* Calls no callback. Returns how many buffers, keys and regions leaked, which should be none. */
+size_t transport_close(struct transport *transport);
+
+/* Returns the length. */
+size_t transport_address(const struct transport *transport, uint8_t address[WIRE_MAX_ADDRESS]);
+void transport_learn_address(struct transport *transport, uint64_t name, const void *address,
+                             size_t length);
+
+/*
+ * The one endpoint for that name, valid until it is released. It connects on first use. Returns
+ * NULL if the peer has no address, or no kind of address in common with us.
+ */
+struct endpoint *endpoint_acquire(struct transport *transport, uint64_t name);
+void endpoint_release(struct endpoint *endpoint);
+uint64_t endpoint_name(const struct endpoint *endpoint);
+/* Starts connecting now: over one rail, or over all of them. */
+void endpoint_connect(struct endpoint *endpoint, bool all_rails);
+/* The runtime says that the peer is dead: stop waiting, and fail its pending work. */
+void transport_abandon_peer(struct transport *transport, uint64_t name);
+
+#endif

@@ -1,0 +1,99 @@
+#include "btl/waiting.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* At first contact, silence mostly means that the peer is computing. */
+#define QUIET_AT_FIRST_CONTACT (120 * SECOND)
+#define QUIET_AFTER_FAULT (2 * SECOND)
+#define FIRST_REFRESH (2 * SECOND)
+#define LONGEST_REFRESH_PAUSE (60 * SECOND)
+#define SHORTAGE_LIMIT (20 * SECOND)
+
+void waiting_note_stream(struct endpoint *endpoint)
+{
+    struct contact *contact = contact_of(endpoint);
+    uint64_t now = transport_now(endpoint->transport);
+    char ends[ENDPOINT_TEXT_SIZE];
+
+    if (!endpoint->stream) {
+        contact->waiting_since = now;
+        contact->refresh_at = now + FIRST_REFRESH;
+        return;
+    }
+    if (contact->reported_waiting)
+        log_notice(&endpoint->transport->log, "traffic between %s resumed after %" PRIu64 " s.",
+                   endpoint_describe(endpoint, NULL, ends),
+                   (now - contact->waiting_since) / SECOND);
+    contact->reported_waiting = false;
+    contact->waiting_since = 0;
+}
+
+void waiting_note_shortage(struct endpoint *endpoint, const struct path *path, int error)
+{
+    struct transport *transport = endpoint->transport;
+    struct contact *contact = contact_of(endpoint);
+    const struct rail *rail = &transport->rails[path->local_rail];
+    uint64_t now = transport_now(transport);
+    char limit[32] = "unlimited";
+
+    /* A spare link can be done without, and a lost adapter is waited for. */
+    if (error != ENOMEM || endpoint->stream) {
+        contact->shortage_since = 0;
+        return;
+    }
+    if (!contact->shortage_since)
+        contact->shortage_since = now;
+    if (now - contact->shortage_since < SHORTAGE_LIMIT)
+        return;
+    if (transport->memlock_limit != UINT64_MAX)
+        snprintf(limit, sizeof limit, "%" PRIu64 " KiB", transport->memlock_limit / KIB);
+    endpoint_give_up(endpoint,
+                     "%s cannot make another connection: %s. This rank has %u queue pairs on it, "
+                     "of %d for the whole host, and %" PRIu64 " KiB pinned; its memlock limit is "
+                     "%s. Raise that limit (ulimit -l), or run fewer ranks on each host.",
+                     rail_name(rail), strerror(error), rail->adapter->channel_count,
+                     rail->adapter->abilities.attributes.max_qp,
+                     transport->counters[COUNTER_PINNED] / KIB, limit);
+}
+
+static bool has_passed(uint64_t since, uint64_t now, uint32_t limit_in_seconds)
+{
+    return since && limit_in_seconds && now - since >= limit_in_seconds * SECOND;
+}
+
+void waiting_review(struct endpoint *endpoint)
+{
+    struct transport *transport = endpoint->transport;
+    const struct config *config = &transport->config;
+    struct contact *contact = contact_of(endpoint);
+    uint64_t now = transport_now(transport), waited = now - contact->waiting_since;
+    bool has_port = !transport->no_port_since;
+    char ends[ENDPOINT_TEXT_SIZE];
+
+    if (!contact->waiting_since || transport->shutting_down)
+        return;
+    if (has_passed(transport->no_port_since, now, config->no_port_timeout))
+        endpoint_give_up(endpoint,
+                         "this host has had no working port for %" PRIu32 " s. Check its cables "
+                         "and adapters; btl_verbs_no_port_timeout sets this limit.",
+                         config->no_port_timeout);
+    if (has_passed(contact->waiting_since, now, config->peer_timeout))
+        endpoint_give_up(endpoint,
+                         "no path has answered for %" PRIu32 " s. The peer is unreachable, or "
+                         "has stayed out of MPI; btl_verbs_peer_timeout sets this limit.",
+                         config->peer_timeout);
+    if (now >= contact->refresh_at && transport->host.refresh &&
+        transport->host.refresh(transport->host.context, endpoint_name(endpoint)))
+        contact->refresh_at = now + MIN(waited / 2, LONGEST_REFRESH_PAUSE);
+    if (contact->reported_waiting || endpoint_is_over(endpoint) ||
+        waited < (contact->was_connected || !has_port ? QUIET_AFTER_FAULT : QUIET_AT_FIRST_CONTACT))
+        return;
+    contact->reported_waiting = transport_report(
+        transport, "waiting for a path between %s. %s", endpoint_describe(endpoint, NULL, ends),
+        has_port ? "Each pair of these ports is being tried, and none answers: the peer is outside "
+                   "MPI, or the fabric is cut. Nothing is lost."
+                 : "No port of this host works. Nothing is lost.");
+}

@@ -1,0 +1,14 @@
+/* While no path reaches a peer: what the user is told, and when to give up. */
+#ifndef BTL_WAITING_H
+#define BTL_WAITING_H
+
+#include "btl/endpoint.h"
+
+/* The stream is wanted, or has moved, come or gone. */
+void waiting_note_stream(struct endpoint *endpoint);
+/* The errno of an attempt to open a channel, or 0. */
+void waiting_note_shortage(struct endpoint *endpoint, const struct path *path, int error);
+/* Called in each round of probing. */
+void waiting_review(struct endpoint *endpoint);
+
+#endif
