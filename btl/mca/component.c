@@ -1,0 +1,83 @@
+/* What Open MPI finds in the library: parameters for ompi_info, and the start of the module. */
+#include "btl/mca/verbs.h"
+
+#include <dlfcn.h>
+
+struct verbs_state verbs = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* ompi_info runs only this, so it touches no device. */
+static int register_parameters(void)
+{
+    /* The loader checks only a version that both series share. */
+    if (dlsym(RTLD_DEFAULT, COMPAT_SYMBOL_OF_OTHER_SERIES)) {
+        fprintf(stderr, "btl_verbs: this mca_btl_verbs.so was built for Open MPI " COMPAT_SERIES
+                        ", and declines to run in another series. Build it again against the "
+                        "Open MPI in use.\n");
+        return OPAL_ERR_NOT_AVAILABLE;
+    }
+    verbs_messages_init();
+    verbs_rdma_init();
+    verbs_parameters_register();
+    verbs_pvars_register();
+    return OPAL_SUCCESS;
+}
+
+static void explain_requirement(const struct survey *survey)
+{
+    char reasons[LOG_TEXT_SIZE - 128] = "";
+
+    survey_explain(survey, reasons, sizeof reasons);
+    log_notice(&verbs_log, "no port is usable: %s.",
+               reasons[0]      ? reasons
+               : survey->count ? "the settings rule out all of them"
+                               : "this host has no RDMA device, or no provider library for it");
+}
+
+static void start(void)
+{
+    struct survey survey;
+
+    if (!verbs_parameters_load())
+        return;
+    if (survey_take(&survey, &verbs.config, &verbs_log) != 0) {
+        log_notice(&verbs_log, "out of memory.");
+        return;
+    }
+    if (survey.rail_count > 0)
+        verbs_start(&survey);
+    else if (verbs.config.required && !verbs_report_is_holding_any())
+        explain_requirement(&survey);
+    survey_free(&survey);
+}
+
+static mca_btl_base_module_t **init(int *module_count, bool progress_threads UNUSED,
+                                    bool mpi_threads UNUSED)
+{
+    mca_btl_base_module_t **modules = malloc(sizeof *modules);
+
+    *module_count = 0;
+    if (!modules)
+        return NULL;
+    verbs.finalizing = false;
+    verbs.error_callback = NULL;
+    verbs_report_hold();
+    start();
+    /* Without a transport, the module stays only to complain if it turns out to be wanted. */
+    if (!verbs.transport && !verbs_report_is_holding_any()) {
+        free(modules);
+        return NULL;
+    }
+    modules[0] = &verbs_module;
+    *module_count = 1;
+    return modules;
+}
+
+mca_btl_base_component_t mca_btl_verbs_component = {
+    .btl_version =
+        {
+            MCA_BTL_DEFAULT_VERSION("verbs"),
+            .mca_register_component_params = register_parameters,
+        },
+    .btl_init = init,
+    .btl_progress = verbs_progress,
+};

@@ -1,0 +1,42 @@
+ompi = dependency('ompi-c', version: '>=4.1', include_type: 'system')
+ompi_libraries = ompi.get_variable('libdir')
+# Without libopen-pal, loading fails where libmpi was opened RTLD_LOCAL. libmpi is not needed.
+open_pal = [
+  ompi.partial_dependency(compile_args: true, includes: true),
+  cc.find_library('open-pal', dirs: ompi_libraries),
+  dependency('dl'),
+]
+component_arguments = []
+if ompi.version().version_compare('>=5')
+  open_pal += dependency('pmix', include_type: 'system')
+  component_arguments += ['-idirafter', meson.current_source_dir() / 'openmpi5']
+endif
+
+component_dir = get_option('libdir') / 'btl-verbs'
+component = shared_module(
+  'mca_btl_verbs',
+  files(
+    'component.c',
+    'messages.c',
+    'modex.c',
+    'module.c',
+    'parameters.c',
+    'pvars.c',
+    'rdma.c',
+    'report.c',
+  ),
+  name_prefix: '',
+  c_args: component_arguments,
+  dependencies: [transport, open_pal],
+  gnu_symbol_visibility: 'hidden',
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    '-Wl,-z,now',
+    # The runtime may answer a lookup after Open MPI has closed the component.
+    '-Wl,-z,nodelete',
+    get_option('b_sanitize') == 'none' ? '-Wl,-z,defs' : [],
+  ],
+  link_depends: 'exports.map',
+  install: true,
+  install_dir: component_dir,
+)

@@ -1,0 +1,211 @@
+/* Sending and receiving for Open MPI. Nothing is ever refused: what cannot go now is queued. */
+#include "btl/mca/verbs.h"
+
+#include "btl/send.h"
+
+struct descriptor {
+    mca_btl_base_descriptor_t base;
+    mca_btl_base_segment_t segment;
+    struct endpoint *endpoint;
+    struct outgoing outgoing;
+};
+
+static NOINLINE void receive_with_care(struct endpoint *from, uint8_t tag,
+                                       mca_btl_base_segment_t *segment)
+{
+    if (verbs.finalizing || tag >= MCA_BTL_TAG_MAX ||
+        !mca_btl_base_active_message_trigger[tag].cbfunc)
+        return;
+    verbs_unlock();
+    compat_deliver(&verbs_module, to_btl(from), tag, segment);
+    verbs_lock();
+}
+
+void verbs_receive(struct endpoint *from, uint8_t tag, void *payload, size_t length,
+                   void *context UNUSED)
+{
+    mca_btl_base_segment_t segment = {.seg_addr.pval = payload, .seg_len = length};
+
+    if (unlikely(opal_using_threads() | verbs.finalizing) || tag >= MCA_BTL_TAG_MAX ||
+        unlikely(!mca_btl_base_active_message_trigger[tag].cbfunc))
+        receive_with_care(from, tag, &segment);
+    else
+        compat_deliver(&verbs_module, to_btl(from), tag, &segment);
+}
+
+static mca_btl_base_descriptor_t *allocate(mca_btl_base_module_t *module UNUSED,
+                                           struct mca_btl_base_endpoint_t *endpoint,
+                                           uint8_t order UNUSED, size_t size, uint32_t flags)
+{
+    verbs_lock();
+    struct descriptor *descriptor = pool_get(&verbs.descriptors);
+    if (descriptor && !send_prepare(from_btl(endpoint), &descriptor->outgoing, size)) {
+        pool_put(&verbs.descriptors, descriptor);
+        descriptor = NULL;
+    }
+    verbs_unlock();
+    if (!descriptor)
+        return NULL;
+    descriptor->segment.seg_addr.pval = descriptor->outgoing.data;
+    descriptor->segment.seg_len = size;
+    descriptor->base.des_segments = &descriptor->segment;
+    descriptor->base.des_segment_count = 1;
+    descriptor->base.des_cbfunc = NULL;
+    descriptor->base.des_flags = flags;
+    descriptor->base.order = MCA_BTL_NO_ORDER;
+    return &descriptor->base;
+}
+
+static void release(struct descriptor *descriptor)
+{
+    send_release(&descriptor->outgoing);
+    pool_put(&verbs.descriptors, descriptor);
+}
+
+static int free_descriptor(mca_btl_base_module_t *module UNUSED, mca_btl_base_descriptor_t *base)
+{
+    verbs_lock();
+    release((struct descriptor *)base);
+    verbs_unlock();
+    return OPAL_SUCCESS;
+}
+
+static size_t pack(opal_convertor_t *convertor, void *into, size_t length)
+{
+    struct iovec room = {into, length};
+    uint32_t count = 1;
+
+    if (length > 0)
+        opal_convertor_pack(convertor, &room, &count, &length);
+    return length;
+}
+
+static mca_btl_base_descriptor_t *prepare_src(mca_btl_base_module_t *module,
+                                              struct mca_btl_base_endpoint_t *endpoint,
+                                              opal_convertor_t *convertor, uint8_t order,
+                                              size_t reserve, size_t *size, uint32_t flags)
+{
+    mca_btl_base_descriptor_t *base = allocate(module, endpoint, order, reserve + *size, flags);
+
+    if (base) {
+        *size = pack(convertor, (char *)base->des_segments->seg_addr.pval + reserve, *size);
+        base->des_segments->seg_len = reserve + *size;
+    }
+    return base;
+}
+
+/* Called with the lock held. A descriptor that is not ours may be freed by its callback. */
+static void complete(struct descriptor *descriptor, bool call_back, int error)
+{
+    mca_btl_base_descriptor_t *base = &descriptor->base;
+    bool is_ours = base->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
+
+    if (call_back && base->des_cbfunc && !verbs.finalizing) {
+        verbs_unlock();
+        base->des_cbfunc(&verbs_module, to_btl(descriptor->endpoint), base, verbs_status(error));
+        verbs_lock();
+    }
+    if (is_ours)
+        release(descriptor);
+}
+
+static void complete_later(struct outgoing *outgoing, int error)
+{
+    complete(CONTAINER_OF(outgoing, struct descriptor, outgoing), true, error);
+}
+
+static int send_descriptor(mca_btl_base_module_t *module UNUSED,
+                           struct mca_btl_base_endpoint_t *endpoint,
+                           mca_btl_base_descriptor_t *base, mca_btl_base_tag_t tag)
+{
+    struct descriptor *descriptor = (struct descriptor *)base;
+    struct outgoing *outgoing = &descriptor->outgoing;
+
+    descriptor->endpoint = from_btl(endpoint);
+    outgoing->length = descriptor->segment.seg_len;
+    outgoing->tag = tag;
+    outgoing->keep_data = !(base->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
+    outgoing->done = complete_later;
+    verbs_lock();
+    bool is_complete = send_start(descriptor->endpoint, outgoing);
+    if (is_complete)
+        complete(descriptor, base->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, 0);
+    verbs_unlock();
+    return is_complete;
+}
+
+/* A header or a word of data is copied in less than a call to memcpy takes. */
+static ALWAYS_INLINE void copy_short(char *to, const char *from, size_t length)
+{
+    if (likely(length - 8 <= 8)) {
+        memcpy(to, from, 8);
+        memcpy(to + length - 8, from + length - 8, 8);
+    } else {
+        memcpy(to, from, length);
+    }
+}
+
+static ALWAYS_INLINE void fill(char *data, const void *header, size_t header_size,
+                               opal_convertor_t *convertor, size_t payload_size)
+{
+    void *payload;
+
+    copy_short(data, header, header_size);
+    if (payload_size == 0)
+        return;
+    if (unlikely(opal_convertor_need_buffers(convertor))) {
+        pack(convertor, data + header_size, payload_size);
+        return;
+    }
+    opal_convertor_get_current_pointer(convertor, &payload);
+    copy_short(data + header_size, payload, payload_size);
+}
+
+static NOINLINE int sendi_in_general(mca_btl_base_module_t *module,
+                                     struct mca_btl_base_endpoint_t *endpoint,
+                                     opal_convertor_t *convertor, void *header, size_t header_size,
+                                     size_t payload_size, uint8_t order, uint32_t flags,
+                                     mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **descriptor)
+{
+    size_t length = header_size + payload_size;
+
+    verbs_lock();
+    struct buffer *buffer = send_reserve(from_btl(endpoint), length);
+    if (buffer) {
+        fill(buffer->data, header, header_size, convertor, payload_size);
+        send_commit(from_btl(endpoint), buffer, length, tag);
+    }
+    verbs_unlock();
+    if (buffer)
+        return OPAL_SUCCESS;
+    if (descriptor)
+        *descriptor = allocate(module, endpoint, order, length, flags);
+    return OPAL_ERR_OUT_OF_RESOURCE;
+}
+
+static int sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
+                 opal_convertor_t *convertor, void *header, size_t header_size, size_t payload_size,
+                 uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+                 mca_btl_base_descriptor_t **descriptor)
+{
+    size_t length = header_size + payload_size;
+
+    if (unlikely(opal_using_threads() || !send_is_fast(from_btl(endpoint), length)))
+        return sendi_in_general(module, endpoint, convertor, header, header_size, payload_size,
+                                order, flags, tag, descriptor);
+
+    struct buffer *buffer = send_reserve_fast(from_btl(endpoint));
+    fill(buffer->data, header, header_size, convertor, payload_size);
+    send_commit_fast(from_btl(endpoint), buffer, length, tag);
+    return OPAL_SUCCESS;
+}
+
+void verbs_messages_init(void)
+{
+    pool_init(&verbs.descriptors, sizeof(struct descriptor), 1);
+    verbs_module.btl_alloc = allocate;
+    verbs_module.btl_free = free_descriptor;
+    verbs_module.btl_prepare_src = prepare_src;
+    verbs_module.btl_send = send_descriptor;
+    verbs_module.btl_sendi = sendi;
+}

@@ -1,0 +1,164 @@
+/* The one module: its start, its peers, progress, and its end. */
+#include "btl/mca/verbs.h"
+
+#include <sched.h>
+
+#include "btl/transfer.h"
+
+/* For acknowledgements at the end. It passes only if a peer is unreachable or outside MPI. */
+#define LINGER_LIMIT (10 * SECOND)
+
+static NOINLINE int progress_with_threads(void)
+{
+    if (pthread_mutex_trylock(&verbs.lock) != 0)
+        return 0;
+
+    int count = transport_progress(verbs.transport);
+    pthread_mutex_unlock(&verbs.lock);
+    return count;
+}
+
+int verbs_progress(void)
+{
+    if (unlikely(!verbs.transport))
+        return 0;
+    return unlikely(opal_using_threads()) ? progress_with_threads()
+                                          : transport_progress(verbs.transport);
+}
+
+static struct endpoint *reach(opal_proc_t *proc)
+{
+    char reason[LOG_TEXT_SIZE];
+    struct endpoint *endpoint = NULL;
+
+    if (verbs.transport) {
+        verbs_lock();
+        endpoint = endpoint_acquire(verbs.transport, verbs_name(proc->proc_name));
+        verbs_unlock();
+    }
+    if (endpoint || !verbs.config.required)
+        return endpoint;
+    snprintf(reason, sizeof reason,
+             "btl_verbs_required is set, and rank %u cannot reach rank %u over a verbs port. Run "
+             "btl-verbs-pingpong --list on both hosts.",
+             OPAL_PROC_MY_NAME.vpid, proc->proc_name.vpid);
+    verbs_abort(reason);
+}
+
+static int add_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_proc_t **procs,
+                     struct mca_btl_base_endpoint_t **endpoints, opal_bitmap_t *reachable)
+{
+    verbs_report_release();
+    for (size_t i = 0; i < count; i++) {
+        endpoints[i] = to_btl(reach(procs[i]));
+        if (endpoints[i] && reachable)
+            opal_bitmap_set_bit(reachable, (int)i);
+    }
+    return OPAL_SUCCESS;
+}
+
+/* A connection lasts until either end finalizes, so what is still kept gets through. */
+static int del_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_proc_t **procs UNUSED,
+                     struct mca_btl_base_endpoint_t **endpoints)
+{
+    verbs_lock();
+    for (size_t i = 0; i < count; i++)
+        if (endpoints[i])
+            endpoint_release(from_btl(endpoints[i]));
+    verbs_unlock();
+    return OPAL_SUCCESS;
+}
+
+static int register_error(mca_btl_base_module_t *module UNUSED,
+                          mca_btl_base_module_error_cb_fn_t callback)
+{
+    verbs.error_callback = callback;
+    return OPAL_SUCCESS;
+}
+
+static void stop(void)
+{
+    verbs_modex_stop();
+    verbs_rcache_close();
+    if (verbs.transport)
+        log_verbose(&verbs_log, "closed, with %zu objects left over",
+                    transport_close(verbs.transport));
+    verbs.transport = NULL;
+    async_fini(&verbs.base);
+    pool_fini(&verbs.descriptors);
+    pool_fini(&verbs.operations);
+}
+
+static int finalize(mca_btl_base_module_t *module UNUSED)
+{
+    if (!verbs.transport)
+        return OPAL_SUCCESS;
+
+    uint64_t deadline = async_now(&verbs.base) + LINGER_LIMIT;
+    verbs.finalizing = true;
+    opal_progress_unregister(verbs_progress);
+    transport_start_shutdown(verbs.transport);
+    while (!transport_is_shut_down(verbs.transport) && async_now(&verbs.base) < deadline)
+        if (verbs_progress() == 0)
+            sched_yield();
+    if (verbs.config.stats)
+        verbs_report_stats();
+    stop();
+    return OPAL_SUCCESS;
+}
+
+static void describe_transport(const struct survey *survey)
+{
+    uint64_t megabits = 0;
+
+    for (unsigned i = 0; i < survey->rail_count; i++)
+        if (survey->ports[i].verdict == PORT_USED && survey->ports[i].locality.is_near)
+            megabits += survey->ports[i].port.megabits;
+    if (verbs_module.btl_bandwidth == 0)
+        verbs_module.btl_bandwidth = megabits;
+    verbs_module.btl_put_local_registration_threshold = transfer_inline_limit(verbs.transport);
+    /* A user's btl_verbs_flags replaces the whole word, and has no name for this one. */
+    verbs_module.btl_flags |= COMPAT_RDMA_FLAGS;
+}
+
+bool verbs_start(const struct survey *survey)
+{
+    const struct transport_options options = {
+        .name = verbs_name(OPAL_PROC_MY_NAME),
+        .host_name = opal_process_info.nodename,
+        .peer_count = compat_job_size(),
+        .config = &verbs.config,
+        .survey = survey,
+        .base = &verbs.base,
+        .log = verbs_log,
+        .host = {.receive = verbs_receive,
+                 .resolve = verbs_resolve,
+                 .fail = verbs_report_failure,
+                 .reclaim = verbs_reclaim,
+                 .republish = verbs_republish,
+                 .refresh = verbs_refresh},
+    };
+    int error = async_init(&verbs.base, NULL);
+
+    if (error) {
+        log_notice(&verbs_log, "cannot create an event base: %s.", strerror(error));
+        return false;
+    }
+    if (!(verbs.transport = transport_open(&options)) || !verbs_rcache_open() ||
+        !verbs_modex_start()) {
+        stop();
+        return false;
+    }
+    describe_transport(survey);
+    return true;
+}
+
+/* messages.c and rdma.c add their functions. Fields after btl_register_error stay unset: their
+ * offsets depend on how the host was configured. */
+mca_btl_base_module_t verbs_module = {
+    .btl_component = &mca_btl_verbs_component,
+    .btl_add_procs = add_procs,
+    .btl_del_procs = del_procs,
+    .btl_finalize = finalize,
+    .btl_register_error = register_error,
+};

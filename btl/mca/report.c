@@ -1,0 +1,96 @@
+/* What the user is told. The texts are compiled in, as Open MPI 6 seeks no help file of ours. */
+#include "btl/mca/verbs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <unistd.h>
+
+#include "btl/stats.h"
+
+static bool is_holding;
+static char held[8 * LOG_TEXT_SIZE];
+
+static void print(const char *text)
+{
+    fprintf(stderr, "btl_verbs on %s: %s\n", opal_process_info.nodename, text);
+}
+
+static void write_log(void *context UNUSED, enum log_level level, const char *text)
+{
+    if (is_holding && level == LOG_LEVEL_NOTICE)
+        text_append(held, sizeof held, "%s\n", text);
+    else
+        print(text);
+}
+
+struct log verbs_log = {.write = write_log};
+
+void verbs_report_hold(void)
+{
+    is_holding = true;
+    held[0] = '\0';
+}
+
+bool verbs_report_is_holding_any(void)
+{
+    return held[0];
+}
+
+/* The ranks of a host race to create a file named after the text, and the winner prints it. */
+static bool is_first_on_host(const char *text)
+{
+    uint64_t hash = 0;
+    char path[PATH_MAX];
+
+    if (!opal_process_info.job_session_dir)
+        return true;
+    for (; *text; text++)
+        hash = hash * 131 + (unsigned char)*text;
+    snprintf(path, sizeof path, "%s/btl_verbs.%llx", opal_process_info.job_session_dir,
+             (unsigned long long)hash);
+
+    int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file < 0)
+        return errno != EEXIST;
+    close(file);
+    return true;
+}
+
+void verbs_report_release(void)
+{
+    if (!is_holding)
+        return;
+    is_holding = false;
+    for (char *rest, *line = strtok_r(held, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        if (is_first_on_host(line))
+            print(line);
+}
+
+void verbs_report_stats(void)
+{
+    char words[2 * LOG_TEXT_SIZE];
+
+    stats_format(verbs.transport, words, sizeof words);
+    fprintf(stderr, "btl_verbs stats: %s\n", words);
+}
+
+void verbs_abort(const char *reason)
+{
+    print(reason);
+    compat_abort("btl_verbs ended the job");
+    _exit(EXIT_FAILURE);
+}
+
+/* No peer is named to Open MPI: under ULFM, that would tell every rank that it has died. */
+void verbs_report_failure(void *context UNUSED, struct endpoint *peer UNUSED, const char *reason)
+{
+    if (!verbs.finalizing && !verbs.error_callback)
+        verbs_abort(reason);
+    print(reason);
+    if (verbs.finalizing)
+        return;
+    verbs_unlock();
+    verbs.error_callback(&verbs_module, MCA_BTL_ERROR_FLAGS_FATAL, NULL, "btl_verbs ended the job");
+    verbs_lock();
+}
