@@ -6,7 +6,10 @@ unit_tests = {
   'async_base': {'sources': ['virtual_clock.c']},
   'async_device': {},
   'async_threads': {'suites': ['threads']},
+  'config': {},
   'idmap': {'suites': ['threads']},
+  'parse': {},
+  'pool': {},
   'stream': {'sources': ['virtual_clock.c'], 'dependencies': [stream]},
   'stream_frame': {'sources': ['stream_fuzz.c'], 'dependencies': [stream]},
 }
