@@ -98,3 +98,7 @@ softib_inprocess = declare_dependency(
   include_directories: top_include,
   dependencies: [ibverbs, threads],
 )
+
+if cmocka.found()
+  subdir('tests')
+endif

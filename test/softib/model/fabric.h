@@ -78,7 +78,7 @@ struct fabric {
     uint16_t last_lid;
 
     /* Faults that belong to no port */
-    _Alignas(CACHE_LINE) struct {
+    struct {
         unsigned lost, repeated, reordered;
     } datagrams;
     struct {

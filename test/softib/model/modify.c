@@ -107,24 +107,23 @@ static int check_transition(const struct qp *qp, enum ibv_qp_state to, unsigned 
 static int check_ranges(const struct ibv_qp_attr *attr, unsigned mask)
 {
     const struct {
-        unsigned attribute;
         const char *name;
-        unsigned value, least, most;
+        unsigned attribute, value, least, most;
     } ranges[] = {
-        {IBV_QP_PORT, "port_num", attr->port_num, 1, fabric->ports_per_adapter},
-        {IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, PKEY_TABLE_LENGTH - 1},
-        {IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, IBV_MTU_4096},
-        {IBV_QP_DEST_QPN, "dest_qp_num", attr->dest_qp_num, 0, NUMBER_MASK},
-        {IBV_QP_TIMEOUT, "timeout", attr->timeout, 0, 31},
-        {IBV_QP_RETRY_CNT, "retry_cnt", attr->retry_cnt, 0, 7},
-        {IBV_QP_RNR_RETRY, "rnr_retry", attr->rnr_retry, 0, 7},
-        {IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attr->min_rnr_timer, 0, 31},
-        {IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr->max_rd_atomic, 0,
+        {"port_num", IBV_QP_PORT, attr->port_num, 1, fabric->ports_per_adapter},
+        {"pkey_index", IBV_QP_PKEY_INDEX, attr->pkey_index, 0, PKEY_TABLE_LENGTH - 1},
+        {"path_mtu", IBV_QP_PATH_MTU, attr->path_mtu, IBV_MTU_256, IBV_MTU_4096},
+        {"dest_qp_num", IBV_QP_DEST_QPN, attr->dest_qp_num, 0, NUMBER_MASK},
+        {"timeout", IBV_QP_TIMEOUT, attr->timeout, 0, 31},
+        {"retry_cnt", IBV_QP_RETRY_CNT, attr->retry_cnt, 0, 7},
+        {"rnr_retry", IBV_QP_RNR_RETRY, attr->rnr_retry, 0, 7},
+        {"min_rnr_timer", IBV_QP_MIN_RNR_TIMER, attr->min_rnr_timer, 0, 31},
+        {"max_rd_atomic", IBV_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic, 0,
          fabric->profile.max_rd_atomic},
-        {IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic, 0,
+        {"max_dest_rd_atomic", IBV_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic, 0,
          fabric->profile.max_rd_atomic},
-        {IBV_QP_ALT_PATH, "alt_pkey_index", attr->alt_pkey_index, 0, PKEY_TABLE_LENGTH - 1},
-        {IBV_QP_ALT_PATH, "alt_timeout", attr->alt_timeout, 0, 31},
+        {"alt_pkey_index", IBV_QP_ALT_PATH, attr->alt_pkey_index, 0, PKEY_TABLE_LENGTH - 1},
+        {"alt_timeout", IBV_QP_ALT_PATH, attr->alt_timeout, 0, 31},
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(ranges); i++)

@@ -1,0 +1,98 @@
+softib_peer = declare_dependency(
+  link_with: static_library(
+    'softib-peer',
+    'peer.c',
+    include_directories: top_include,
+    dependencies: [ibverbs, cmocka],
+  ),
+  include_directories: top_include,
+  dependencies: [ibverbs, cmocka],
+)
+
+foreach name : ['clock', 'faults', 'migration', 'profiles', 'strictness']
+  test(
+    'softib-' + name,
+    executable(
+      name + '_test',
+      name + '_test.c',
+      'virtual_time.c',
+      dependencies: [softib_inprocess, softib_peer],
+    ),
+    suite: ['softib'] + (name in ['clock', 'strictness'] ? ['threads'] : []),
+    timeout: 120,
+  )
+endforeach
+
+softib_conformance = executable(
+  'softib-conformance',
+  'conformance.c',
+  'conformance_errors.c',
+  'conformance_queues.c',
+  'conformance_transfers.c',
+  'real_time.c',
+  dependencies: softib_peer,
+)
+foreach profile : ['modern', 'roce', 'unordered']
+  test(
+    'softib-conformance-' + profile,
+    softib,
+    args: ['run', '--profile', profile, '--', softib_conformance],
+    suite: 'softib',
+    timeout: 120,
+  )
+endforeach
+
+test(
+  'softib-processes',
+  softib,
+  args: [
+    'run',
+    '--',
+    executable('process_test', 'process_test.c', 'real_time.c', 'remote.c', dependencies: softib_peer),
+  ],
+  suite: 'softib',
+  timeout: 120,
+)
+
+softib_probe = executable('probe', 'probe.c', 'real_time.c', dependencies: softib_peer)
+test(
+  'softib-commands',
+  find_program('commands.sh'),
+  args: [softib.full_path(), softib_preload.full_path(), softib_probe.full_path()],
+  depends: [softib, softib_probe],
+  protocol: 'tap',
+  suite: 'softib',
+  timeout: 300,
+)
+
+test(
+  'softib-clients',
+  find_program('clients.sh'),
+  args: [softib.full_path(), meson.project_build_root() / 'test/mpi/programs/mpi-check'],
+  depends: softib,
+  protocol: 'tap',
+  suite: 'softib-clients',
+  is_parallel: false,
+  timeout: 900,
+)
+
+test(
+  'softib-conformance-soft-roce',
+  find_program(meson.project_source_root() / 'scripts/cluster'),
+  args: ['-n', '1', '-t', '240', '-w', meson.current_build_dir(), softib_conformance.full_path()],
+  depends: softib_conformance,
+  suite: 'cluster',
+  is_parallel: false,
+  timeout: 900,
+)
+
+benchmark(
+  'softib',
+  softib,
+  args: [
+    'run',
+    '--',
+    executable('softib-benchmark', 'benchmark.c', 'real_time.c', 'remote.c', dependencies: softib_peer),
+  ],
+  verbose: true,
+)

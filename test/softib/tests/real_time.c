@@ -1,0 +1,8 @@
+#include <unistd.h>
+
+#include "peer.h"
+
+void let_time_pass(uint64_t microseconds)
+{
+    usleep(microseconds);
+}
