@@ -36,3 +36,4 @@ transport_library = static_library(
 transport = declare_dependency(link_with: transport_library, dependencies: async)
 
 subdir('mca')
+subdir('pingpong')

@@ -1,0 +1,30 @@
+pingpong_sources = files(
+  'attempt.c',
+  'client.c',
+  'exercise.c',
+  'feature.c',
+  'finding.c',
+  'host.c',
+  'json.c',
+  'list.c',
+  'main.c',
+  'options.c',
+  'pairing.c',
+  'parcel.c',
+  'pattern.c',
+  'probe.c',
+  'report.c',
+  'server.c',
+  'side_channel.c',
+  'soak.c',
+  'text.c',
+  'tool.c',
+  'traffic.c',
+)
+pingpong = executable(
+  'btl-verbs-pingpong',
+  pingpong_sources,
+  dependencies: [transport, stream],
+  install: true,
+)
+install_man('btl-verbs-pingpong.1')

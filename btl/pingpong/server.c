@@ -1,0 +1,229 @@
+#include "btl/pingpong/server.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "btl/pingpong/exercise.h"
+#include "btl/pingpong/soak.h"
+#include "btl/pingpong/text.h"
+
+static const char serving[] = "serving the client";
+
+struct server {
+    struct tool *tool;
+    struct stream_listener *listener;
+    bool is_busy;
+    struct traffic traffic;
+};
+
+static void complain(const struct stream *stream, const char *reason)
+{
+    print_folded(stderr, "btl-verbs-pingpong: ", "dropped a caller from %s: %s.",
+                 stream_peer(stream), reason);
+}
+
+static void on_stranger_close(UNUSED void *argument, struct stream *stream, int error)
+{
+    if (error)
+        complain(stream, stream_strerror(error));
+}
+
+/* A caller becomes the client only by greeting, so a port scan does not use up the server. */
+static void on_stranger_message(void *argument, struct stream *stream,
+                                const struct stream_message *message)
+{
+    struct server *server = argument;
+    struct side_channel *channel = &server->tool->channel;
+
+    if (message->type != PARCEL_HELLO) {
+        complain(stream, "it did not begin with a greeting");
+        stream_free(stream);
+    } else if (server->is_busy) {
+        stream_send(stream, PARCEL_BUSY, NULL, 0);
+        stream_done(stream);
+    } else if (side_channel_init(channel, &server->tool->base, stream)) {
+        side_channel_set_patience(channel, tool_patience(server->tool));
+        parcel_load(&channel->parcel, message);
+        channel->has_parcel = server->is_busy = true;
+    }
+}
+
+static bool listen_on(struct server *server, const char *step, const struct addrinfo *addresses)
+{
+    struct tool *tool = server->tool;
+    struct stream_owner owner = {on_stranger_message, NULL, on_stranger_close, server,
+                                 tool_patience(tool)};
+
+    /* The IPv6 wildcard takes both families, so it is tried first. */
+    for (int pass = tool->options.bind ? 1 : 0; pass < 2; pass++) {
+        for (const struct addrinfo *address = addresses; address; address = address->ai_next) {
+            if (pass == 0 && address->ai_family != AF_INET6)
+                continue;
+            if ((server->listener = stream_listen(async_event_base(&tool->base), address, &owner)))
+                return true;
+        }
+    }
+    verdict_fail(&tool->verdict, CAUSE_SYSTEM_ERROR, step, SIDE_SERVER, "%s", strerror(errno));
+    return false;
+}
+
+static bool start_listening(struct server *server)
+{
+    const struct options *options = &server->tool->options;
+    char step[sizeof server->tool->verdict.findings->step] = "";
+    struct addrinfo *addresses;
+
+    text_append(step, sizeof step, "opening TCP port %u on %s", options->port,
+                options->bind ? options->bind : "every address");
+    if (!tool_resolve(server->tool, options->bind, step, &addresses))
+        return false;
+
+    bool is_listening = listen_on(server, step, addresses);
+    freeaddrinfo(addresses);
+    return is_listening;
+}
+
+static void open_traffic(struct server *server, const struct request *request,
+                         struct whereabouts *whereabouts)
+{
+    struct traffic *traffic = &server->traffic;
+    struct tool *tool = server->tool;
+
+    *traffic = (struct traffic){.tool = tool};
+    if (request->size > tool->options.size_limit)
+        traffic_fail(traffic, CAUSE_OVER_LIMIT, "a request for %s, over the limit of %s",
+                     bytes_word(request->size).text, bytes_word(tool->options.size_limit).text);
+    else if (traffic_open(traffic, tool, request) && traffic_meet(traffic, whereabouts))
+        traffic_whereabouts(traffic, whereabouts);
+}
+
+/* Answers an OPEN, and then its CLOSE. Returns false if the client is lost. */
+static bool serve_traffic(struct server *server, struct parcel *open)
+{
+    struct traffic *traffic = &server->traffic;
+    struct tool *tool = server->tool;
+    struct whereabouts whereabouts = {0};
+    struct request request = {0};
+    struct account account;
+    struct parcel reply;
+
+    parcel_request(open, &request);
+    parcel_whereabouts(open, &whereabouts);
+    if (!tool_check(tool, open, PARCEL_OPEN, serving))
+        return false;
+    open_traffic(server, &request, &whereabouts);
+    parcel_start(&reply, PARCEL_OPENED);
+    parcel_account(&reply, &traffic->fault);
+    parcel_account(&reply, &traffic->caveat);
+    parcel_whereabouts(&reply, &whereabouts);
+    side_channel_send(&tool->channel, &reply);
+    if (traffic->is_stopped) {
+        traffic_close(traffic);
+        return true;
+    }
+
+    tool->shows_notices = request.is_soak && tool->options.mode == MODE_SERVER;
+    side_channel_set_patience(&tool->channel,
+                              request.is_soak ? SOAK_PATIENCE : tool_patience(tool));
+    exercise_serve(traffic);
+    traffic_account(traffic, &account);
+    traffic_close(traffic);
+    side_channel_set_patience(&tool->channel, tool_patience(tool));
+
+    struct parcel *close = tool_await(tool, serving);
+    if (!close || !tool_check(tool, close, PARCEL_CLOSE, serving)) {
+        if (account.cause)
+            verdict_fail(&tool->verdict, account.cause, serving, SIDE_SERVER, "%s", account.text);
+        return false;
+    }
+    parcel_start(&reply, PARCEL_CLOSED);
+    parcel_account(&reply, &account);
+    side_channel_send(&tool->channel, &reply);
+    return true;
+}
+
+static void serve_client(struct server *server)
+{
+    struct tool *tool = server->tool;
+    struct verdict verdict = {0};
+    struct parcel *parcel;
+
+    tool->shows_notices = false;
+    if (!tool_survey(tool))
+        return;
+    tool_send_hello(tool);
+    if (!tool_read_hello(tool, side_channel_take(&tool->channel)))
+        return;
+    while ((parcel = tool_await(tool, serving)) && parcel->type != PARCEL_VERDICT)
+        if (!serve_traffic(server, parcel))
+            return;
+    if (!parcel)
+        return;
+    parcel_verdict(parcel, &verdict);
+    if (tool_check(tool, parcel, PARCEL_VERDICT, serving))
+        tool->verdict = verdict;
+}
+
+static void announce(struct server *server)
+{
+    const struct host *host = &server->tool->hosts[SIDE_SERVER];
+
+    for (const struct host_port *port = host->ports; port < host->ports + host->port_count; port++)
+        if (port->cause)
+            log_notice(&server->tool->log, "%s: %s (%s).", port->name[0] ? port->name : host->name,
+                       cause_text(port->cause)->name, port->state);
+    fprintf(stderr, "Waiting for a client on TCP port %u.\n",
+            stream_listener_port(server->listener));
+}
+
+static bool await_client(struct server *server)
+{
+    server->is_busy = false;
+    while (!server->is_busy && !tool_is_interrupted())
+        tool_doze(server->tool);
+    return server->is_busy;
+}
+
+/* Each client gets a report of its own, which the server's final one leaves out. */
+static void keep_serving(struct server *server)
+{
+    struct tool *tool = server->tool;
+
+    while (await_client(server)) {
+        serve_client(server);
+        side_channel_fini(&tool->channel);
+        if (!tool->report.is_json) {
+            report_verdict(&tool->report, &tool->verdict, "the client found nothing wrong");
+            putchar('\n');
+        }
+        report_forget_hosts(&tool->report);
+        tool->verdict.status = STATUS_HEALTHY;
+        tool->verdict.count = 0;
+    }
+}
+
+void server_run(struct tool *tool, int port_fd)
+{
+    struct server server = {.tool = tool};
+
+    tool->side = SIDE_SERVER;
+    if (!tool_survey(tool) || !start_listening(&server))
+        return;
+    if (port_fd < 0) {
+        announce(&server);
+    } else {
+        dprintf(port_fd, "%u", stream_listener_port(server.listener));
+        close(port_fd);
+    }
+
+    if (tool->options.keep_serving)
+        keep_serving(&server);
+    else if (await_client(&server))
+        serve_client(&server);
+    else
+        verdict_fail(&tool->verdict, CAUSE_INTERRUPTED, "waiting for a client", SIDE_SERVER,
+                     "a signal");
+    side_channel_fini(&tool->channel);
+    stream_listener_free(server.listener);
+}
