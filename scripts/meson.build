@@ -1,6 +1,3 @@
-ompi = dependency('ompi-c')
-component_dir = get_variable('component_dir', get_option('libdir') / 'btl-verbs')
-
 pmix_components = ''
 if ompi.version().version_compare('>=5')
   pmix_components = dependency('pmix').get_variable('libdir') / 'pmix'

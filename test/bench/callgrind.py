@@ -9,7 +9,7 @@ from pathlib import Path
 
 @dataclass
 class Profile:
-    """Counts of one event, such as instructions."""
+    """Counts of instructions."""
 
     by_library: Counter[str] = field(default_factory=Counter)
     in_device: int = 0  # inside calls into the device's library, with all that those call
@@ -18,16 +18,14 @@ class Profile:
         return self.by_library.total() - self.in_device
 
 
-def read_profile(path: Path, event: str, device: str) -> Profile:
+def read_profile(path: Path, device: str) -> Profile:
     """`device` is a part of the file name of the device's library."""
     profile = Profile()
     names: dict[str, str] = {}
-    column, library, callee, is_call = 0, "?", "", False
+    library, callee, is_call = "?", "", False
 
     for line in path.read_text().splitlines():
-        if line.startswith("events:"):
-            column = line.split().index(event)
-        elif named := re.match(r"(c?ob)=\((\d+)\) ?(.*)", line):
+        if named := re.match(r"(c?ob)=\((\d+)\) ?(.*)", line):
             name = names.setdefault(named[2], os.path.basename(named[3]))
             if named[1] == "ob":
                 library = name
@@ -37,7 +35,7 @@ def read_profile(path: Path, event: str, device: str) -> Profile:
             is_call = True
         elif re.match(r"[-+*\d]", line):
             fields = line.split()
-            count = int(fields[column]) if len(fields) > column else 0
+            count = int(fields[1]) if len(fields) > 1 else 0
             if not is_call:
                 profile.by_library[library] += count
             elif device in callee and device not in library:

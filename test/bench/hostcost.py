@@ -22,7 +22,6 @@ class Cost:
 
     own: float
     total: float  # all but the device's
-    system_calls: float  # likewise
     by_library: dict[str, float]
 
 
@@ -36,14 +35,12 @@ def measure(launcher: Launcher, transport: Transport, what: str) -> Cost:
             "--quiet",
             "--tool=callgrind",
             "--collect-atstart=no",
-            "--collect-systime=yes",
             f"--callgrind-out-file={folder}/%q{{OMPI_COMM_WORLD_RANK}}",
             launcher.program("bench/hostcost"),
             what,
             str(ROUNDS),
         )
-        instructions = read_profile(Path(folder, "0"), "Ir", DEVICE_LIBRARY)
-        system_calls = read_profile(Path(folder, "0"), "sysCount", DEVICE_LIBRARY)
+        instructions = read_profile(Path(folder, "0"), DEVICE_LIBRARY)
 
     shares = {name: count / ROUNDS for name, count in instructions.by_library.most_common()}
     own = sum(share for name, share in shares.items() if name.startswith(transport.libraries))
@@ -52,7 +49,6 @@ def measure(launcher: Launcher, transport: Transport, what: str) -> Cost:
     return Cost(
         own,
         instructions.outside_device() / ROUNDS,
-        system_calls.outside_device() / ROUNDS,
         {name: share for name, share in shares.items() if share >= 1},
     )
 
@@ -66,7 +62,7 @@ def main() -> int:
         sys.exit(f"hostcost: {error}")
     print(", ".join(f"{name} {share:.0f}" for name, share in cost.by_library.items()))
     print(f"the component {cost.own:.0f}, of at most {INSTRUCTION_LIMIT}")
-    print(f"all but the device {cost.total:.0f}, with {cost.system_calls:.3f} system calls")
+    print(f"all but the device {cost.total:.0f}")
     return 0 if cost.own <= INSTRUCTION_LIMIT else 1
 
 

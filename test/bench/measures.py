@@ -12,7 +12,8 @@ Sample = tuple[str, str, float]
 Group = Callable[[Launcher, Sequence[Transport]], Iterator[Sample]]
 
 RAW_VERBS = "perftest"
-COUNTED_ROUNDS = 20000
+COUNTED_ROUNDS = 100000
+DEVICE_CALLS = "process_vm_readv,process_vm_writev,sched_yield"
 EVENTS = 10
 
 # The measure, the fabric, and the softib command. Another path exists in each.
@@ -30,17 +31,16 @@ def instructions(launcher: Launcher, transports: Sequence[Transport]) -> Iterato
             cost = hostcost.measure(launcher, transport, what)
             yield transport.name, f"own_instructions:{what}", cost.own
             yield transport.name, f"all_instructions:{what}", cost.total
-            yield transport.name, f"system_calls:{what}", cost.system_calls
             for library, share in cost.by_library.items():
                 yield transport.name, f"instructions_in:{what}/{library}", share
 
 
 def speed(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
     for mode, ranks in (("pair", 2), ("windows", 2), ("group", 4), ("threads", 2)):
-        # Threads that share the core of their rank would measure the scheduler.
-        binding = ("--bind-to", "none") if mode == "threads" else ()
+        # Threads that spin on the one core of their rank would measure the scheduler.
+        sharing = "--bind-to none --mca mpi_yield_when_idle 1".split() if mode == "threads" else []
         for transport in transports:
-            output = launcher.job(transport, ranks, *binding, launcher.program("bench/speed"), mode)
+            output = launcher.job(transport, ranks, *sharing, launcher.program("bench/speed"), mode)
             for name, value in parse_results(output):
                 yield transport.name, name, value
 
@@ -67,20 +67,39 @@ def floor(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
     yield RAW_VERBS, f"bandwidth_mb_per_s/{size}", bandwidth * (1 << 20) / 1e6
 
 
-def fabric_counters(launcher: Launcher, transport: Transport, rounds: int) -> dict[str, int]:
-    job = [*launcher.mpirun(transport, 2), launcher.program("bench/speed"), "count", str(rounds)]
-    output = launcher.run(["sh", "-c", '"$@" && softib stats', "sh", *job]).stdout
+def fabric_counters(
+    launcher: Launcher, transport: Transport, rounds: int, fabric: str = ""
+) -> dict[str, int]:
+    command = (launcher.program("bench/speed"), "count", str(rounds), "softib stats")
+    output = launcher.job(transport, 2, *command, fabric=fabric)
     return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", output)}
 
 
+def system_calls(launcher: Launcher, transport: Transport, rounds: int) -> int:
+    """Of both ranks, but for those with which softib copies data and yields the processor."""
+    strace = "strace -f --seccomp-bpf -c -U calls,name -o /dev/stdout -e".split()
+    command = (launcher.program("bench/speed"), "count", str(rounds), "true")
+    output = launcher.job(transport, 2, *strace, f"trace=!{DEVICE_CALLS}", *command)
+    totals = re.findall(r"(\d+) total", output)
+    if len(totals) != 2:
+        raise BenchError(f"strace did not count both ranks:\n{output}")
+    return sum(map(int, totals))
+
+
 def work(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
-    """What the fabric sees of a small message. Two jobs differ by the messages alone."""
+    """What the fabric and the kernel see of a small message: two jobs differ by messages alone."""
+    messages = 2 * COUNTED_ROUNDS
     for transport in transports:
         short = fabric_counters(launcher, transport, COUNTED_ROUNDS)
         long = fabric_counters(launcher, transport, 2 * COUNTED_ROUNDS)
         for name in ("work_requests", "completions"):
-            each = (long[name] - short[name]) / (2 * COUNTED_ROUNDS)
-            yield transport.name, f"{name}_per_message", each
+            yield transport.name, f"{name}_per_message", (long[name] - short[name]) / messages
+
+        calls = [system_calls(launcher, transport, n * COUNTED_ROUNDS) for n in (1, 2)]
+        yield transport.name, "system_calls_per_message", (calls[1] - calls[0]) / messages
+
+        both_ranks = fabric_counters(launcher, transport, 1000, "--adapters 2")["registered_bytes"]
+        yield transport.name, "pinned_kib_on_two_rails", both_ranks / 2 / 1024
 
 
 def recovery(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:

@@ -4,6 +4,11 @@ declare count
 
 test_case repair-port-down --adapters 2 -- either_rail_fails port down up
 test_case repair-silent-loss --adapters 2 -- either_rail_fails cable cut mend
+test_case repair-one-way-loss --adapters 2 -- either_rail_fails cable cut-in mend
+test_case repair-broken-objects -- broken_objects
+test_case repair-lost-adapter --adapters 2 -- lost_adapter
+test_case repair-changed-lid -- changed_address lid change
+test_case repair-changed-gid --profile roce -- changed_address gid remove restore
 test_case repair-before-first-contact --adapters 2 -- fault_before_first_contact
 test_case repair-at-finalize --adapters 2 -- fault_at_finalize
 test_case repair-atomic-in-flight -- hardware_atomic_fails_loudly
@@ -36,6 +41,50 @@ either_rail_fails() {
     stop_traffic
     expect_used repairs
     expect "the number of waits" "$(count_messages waiting)" -eq 0
+}
+
+start_full_traffic() {
+    # A hardware atomic that a reconnect catches ends the job, by design.
+    OMPI_MCA_btl_verbs_atomics=messages start_traffic 2 --messages --transfers --atomics
+}
+
+broken_objects() {
+    local kind
+    start_full_traffic
+    for kind in ud rc srq cq; do
+        survive "a broken $kind" softib break 1/softib0 "$kind" 0
+    done
+    survive "a request delivered, but failed" softib request 0/softib0:1 delivered
+    survive "a request held back" softib request 1/softib0:1 late
+    survive "its late arrival" softib late release
+    stop_traffic
+    expect_used repairs replayed
+}
+
+# The window's keys for the first adapter are stale when the second is lost.
+lost_adapter() {
+    start_full_traffic
+    survive "the first adapter lost" softib adapter 1/softib0 lose
+    softib adapter 1/softib0 restore
+    survive "the second adapter lost" softib adapter 1/softib1 lose
+    stop_traffic
+    expect_used repairs
+}
+
+change_in_steps() {
+    local step
+    for step in "${@:2}"; do
+        softib "$1" 1/softib0:1 "$step"
+        sleep 0.5
+    done
+}
+
+# changed_address VERB STEP...
+changed_address() {
+    start_full_traffic
+    survive "$*" change_in_steps "$@"
+    stop_traffic
+    expect_used repairs
 }
 
 fault_before_first_contact() {
@@ -75,7 +124,7 @@ hardware_atomic_fails_loudly() {
 
 # only_path_fails VERB BREAK MEND
 only_path_fails() {
-    OMPI_MCA_btl_verbs_atomics=messages start_traffic 2 --messages --transfers --atomics
+    start_full_traffic
     expect_progress
     softib "$1" 1/softib0:1 "$2"
     await_message waiting

@@ -7,6 +7,8 @@ declare top build placement job_seconds
 
 programs=$build/test/mpi/programs
 mpirun=$build/scripts/btl-verbs-mpirun
+# A case that makes its own fabric sets this to the words that go before mpirun.
+fabric=()
 
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_btl=self,verbs OMPI_MCA_osc=rdma OMPI_MCA_btl_verbs_stats=1
@@ -19,7 +21,7 @@ is_openmpi5() {
 # become_job RANKS ARGUMENT...: replaces the calling subshell, so that a signal reaches the job.
 become_job() {
     echo "job: -np $*" >&2
-    exec timeout -k 5 "$job_seconds" "$mpirun" "${placement[@]}" -np "$@" >out 2>err
+    exec timeout -k 5 "$job_seconds" "${fabric[@]}" "$mpirun" "${placement[@]}" -np "$@" >out 2>err
 }
 
 launch() {

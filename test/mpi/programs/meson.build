@@ -33,3 +33,4 @@ endif
 foreach name, sources : mpi_sources
   executable(name, sources, dependencies: mpi_support)
 endforeach
+executable('meets-failure', 'meets_failure.c', dependencies: [mpi_support, ibverbs])
