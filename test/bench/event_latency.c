@@ -76,5 +76,5 @@ int main(int argc, char **argv)
         /* Asleep, to leave its core to the command that raises the events. */
         await_flag("done");
     }
-    return MPI_Finalize();
+    return finish_mpi();
 }

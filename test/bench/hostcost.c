@@ -89,5 +89,5 @@ int main(int argc, char **argv)
     else
         count_messages(buffer, size, rounds);
     free(buffer);
-    return MPI_Finalize();
+    return finish_mpi();
 }

@@ -210,5 +210,5 @@ int main(int argc, char **argv)
     }
     free(work.out);
     free(work.in);
-    return MPI_Finalize();
+    return finish_mpi();
 }

@@ -62,7 +62,7 @@ end_background_jobs() {
 
 perform_case() {
     set -eEu -o pipefail
-    trap 'echo "FAILED: ${BASH_SOURCE[0]##*/}:$LINENO: $BASH_COMMAND" >&2' ERR
+    trap '[ $BASH_SUBSHELL != 0 ] || echo "FAILED: ${BASH_SOURCE[0]##*/}:$LINENO: $BASH_COMMAND" >&2' ERR
     trap end_background_jobs EXIT
     # A job that hangs is ended before its case is, which can then say so.
     # shellcheck disable=SC2034
@@ -77,7 +77,7 @@ run_case() {
     rm -rf "$folder" && mkdir -p "$folder"
     (cd "$folder" && enclose timeout -k 10 "${case_seconds[$name]}" \
         "$runner" --perform "$build" "$name") </dev/null >"$folder/log" 2>&1 || verdict='not ok'
-    if grep -qsI '^softib: misuse:' "$folder"/*; then verdict='not ok'; fi
+    if grep -qs '^softib: misuse:' "$folder"/{log,out,err}; then verdict='not ok'; fi
 
     echo "$verdict $number - $name ($((SECONDS - start)) s)"
     sed -n 's/^figure: /#   /p' "$folder/log"

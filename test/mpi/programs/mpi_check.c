@@ -97,5 +97,5 @@ int main(int argc, char **argv)
                 print_line("mpi-check: %s passed in %.2f s", check.name, MPI_Wtime() - start);
         }
     } while (seconds && time_remains(deadline));
-    return MPI_Finalize();
+    return finish_mpi();
 }

@@ -107,7 +107,7 @@ int main(int argc, char **argv)
     MPI_Comm_get_parent(&parents);
     if (parents != MPI_COMM_NULL) {
         talk_and_disconnect(&parents, false);
-        return MPI_Finalize();
+        return finish_mpi();
     }
 
     REQUIRE(argc == 2 && ranks >= 2, "usage: spawn ROUNDS, on two ranks or more");
@@ -116,5 +116,5 @@ int main(int argc, char **argv)
     spawn_rounds(argv[0], parse_count(argv[1]));
     require_no_growth(before);
     connect_halves();
-    return MPI_Finalize();
+    return finish_mpi();
 }

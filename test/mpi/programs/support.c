@@ -13,6 +13,8 @@ enum { CHECKED_TAG = 7, FLAG_PATIENCE_MS = 400000, FLAG_POLL_MS = 5 };
 
 int rank, ranks;
 
+static MPI_T_pvar_session session = MPI_T_PVAR_SESSION_NULL;
+
 void start_mpi(int thread_level)
 {
     int provided;
@@ -21,6 +23,16 @@ void start_mpi(int thread_level)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     REQUIRE(provided >= thread_level, "thread level %d is not provided", thread_level);
+}
+
+int finish_mpi(void)
+{
+    /* While MPI_T is open, MPI_Finalize leaves the components open too. */
+    if (session != MPI_T_PVAR_SESSION_NULL) {
+        MPI_T_pvar_session_free(&session);
+        MPI_T_finalize();
+    }
+    return MPI_Finalize();
 }
 
 void poke_mpi(void)
@@ -143,38 +155,51 @@ void verify_count(const MPI_Status *status, size_t size)
             count, size);
 }
 
+static void send_from(void *buffer, size_t size, uint64_t seed, int receiver, MPI_Comm comm)
+{
+    fill(buffer, size, seed);
+    MPI_Send(buffer, size, MPI_BYTE, receiver, CHECKED_TAG, comm);
+}
+
+static void receive_into(void *buffer, size_t size, uint64_t seed, int sender, MPI_Comm comm)
+{
+    MPI_Status status;
+
+    MPI_Recv(buffer, size, MPI_BYTE, sender, CHECKED_TAG, comm, &status);
+    verify_count(&status, size);
+    verify(buffer, size, seed, "a message");
+}
+
 void send_checked(size_t size, uint64_t seed, int receiver, MPI_Comm comm)
 {
     void *buffer = allocate(size);
 
-    fill(buffer, size, seed);
-    MPI_Send(buffer, size, MPI_BYTE, receiver, CHECKED_TAG, comm);
+    send_from(buffer, size, seed, receiver, comm);
     free(buffer);
 }
 
 void receive_checked(size_t size, uint64_t seed, int sender, MPI_Comm comm)
 {
     void *buffer = allocate(size);
-    MPI_Status status;
 
-    MPI_Recv(buffer, size, MPI_BYTE, sender, CHECKED_TAG, comm, &status);
-    verify_count(&status, size);
-    verify(buffer, size, seed, "a message");
+    receive_into(buffer, size, seed, sender, comm);
     free(buffer);
 }
 
 void converse(int peer, bool speak_first, uint64_t sequence, MPI_Comm comm)
 {
-    static const size_t sizes[] = {8, 4 * KIB, 200 * KIB};
+    /* Always the same, so that talking again adds nothing to the registration cache. */
+    static char buffer[200 * KIB];
+    static const size_t sizes[] = {8, 4 * KIB, sizeof buffer};
 
     for (size_t i = 0; i < ARRAY_LENGTH(sizes); i++) {
         for (int turn = 0; turn < 2; turn++) {
             uint64_t seed = seed_of(turn, i, sequence);
 
             if (speak_first == (turn == 0))
-                send_checked(sizes[i], seed, peer, comm);
+                send_from(buffer, sizes[i], seed, peer, comm);
             else
-                receive_checked(sizes[i], seed, peer, comm);
+                receive_into(buffer, sizes[i], seed, peer, comm);
         }
     }
 }
@@ -197,7 +222,6 @@ void await_flag(const char *name)
 
 unsigned long long read_counter(const char *name)
 {
-    static MPI_T_pvar_session session = MPI_T_PVAR_SESSION_NULL;
     char full_name[128];
     int index, count, class = MPI_T_PVAR_CLASS_STATE;
     unsigned long long value;

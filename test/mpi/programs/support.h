@@ -13,6 +13,7 @@
 extern int rank, ranks;
 
 void start_mpi(int thread_level);
+int finish_mpi(void);
 
 /* Lets MPI make progress, and sends nothing. */
 void poke_mpi(void);

@@ -145,5 +145,5 @@ int main(int argc, char **argv)
     }
     report(&load, "stop");
     load_close(&load);
-    return MPI_Finalize();
+    return finish_mpi();
 }

@@ -85,5 +85,5 @@ int main(int argc, char **argv)
         converse(victim, false, 0, MPI_COMM_WORLD);
     send_to_the_dying(victim, large ? MIB : 8);
     shrink_and_go_on();
-    return MPI_Finalize();
+    return finish_mpi();
 }
