@@ -45,8 +45,10 @@ int softib_create(const struct softib_config *config)
         memory = mapped;
     }
     error = fabric_init(memory, config, true);
-    if (error)
+    if (error) {
+        arena = NULL;
         return error;
+    }
     session = (struct session){.open = true, .generation = session.generation + 1};
     for (int host = 0; host < fabric->hosts; host++) {
         session.hosts[host] = block_new(sizeof(struct process), 0);
@@ -63,12 +65,13 @@ void softib_destroy(void)
         return;
     tasks_discard();
     pthread_mutex_destroy(&arena->lock);
+    arena = NULL;
     session.open = false;
 }
 
 int softib_set_host(int host)
 {
-    if (host < 0 || host >= fabric->hosts)
+    if (!session.open || host < 0 || host >= fabric->hosts)
         return EINVAL;
     chosen.generation = session.generation;
     chosen.host = host;

@@ -84,6 +84,8 @@ softib = executable(
   install: true,
 )
 
+install_man('softib.1')
+
 # Shared, so that the model's names cannot meet those of the code under test.
 softib_inprocess = declare_dependency(
   link_with: shared_library(

@@ -51,8 +51,13 @@ static void relax_cpu(void)
 
 void arena_lock(void)
 {
-    int error = pthread_mutex_trylock(&arena->lock);
+    int error;
 
+    if (unlikely(!arena)) {
+        complain("there is no fabric; call softib_create() first");
+        abort();
+    }
+    error = pthread_mutex_trylock(&arena->lock);
     for (int spin = 0; error == EBUSY && spin < LOCK_SPINS; spin++) {
         relax_cpu();
         error = pthread_mutex_trylock(&arena->lock);

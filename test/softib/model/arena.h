@@ -40,7 +40,10 @@ struct queue {
 };
 
 struct arena {
-    pthread_mutex_t lock;
+    union {
+        pthread_mutex_t lock;
+        char own_line[CACHE_LINE]; /* waiters must not take from the holder what it writes */
+    };
     size_t edited_queue; /* offset of the queue whose tail and length may be behind its links */
     ref_t top;
     uint32_t last_serial;

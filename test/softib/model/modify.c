@@ -89,7 +89,8 @@ static int check_transition(const struct qp *qp, enum ibv_qp_state to, unsigned 
     unsigned missing, excess;
 
     /* No misuse: a QP can fail at any moment, unknown to the caller. */
-    if (qp->state == IBV_QPS_ERR && (to == IBV_QPS_RTS || !(mask & IBV_QP_STATE)))
+    if (qp->state == IBV_QPS_ERR &&
+        (to == IBV_QPS_RTR || to == IBV_QPS_RTS || !(mask & IBV_QP_STATE)))
         return EINVAL;
     if (!transition)
         return misuse(CALL, "a QP cannot go from %s to %s", from_name, to_name);

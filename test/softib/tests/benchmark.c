@@ -6,7 +6,10 @@
 
 #include "remote.h"
 
-enum { SMALL = 8, LARGE = 4 * MIB, BATCH = 16, ROUND_MICROSECONDS = 5000, ROUNDS = 31 };
+enum { SMALL = 8, LARGE = 4 * MIB, BATCH = 16, ROUND_MICROSECONDS = 1000, ROUNDS = 101 };
+
+/* The tenth percentile, since other work on the machine only ever adds time. */
+enum { QUIET_ROUND = ROUNDS / 10 };
 
 enum measure {
     KERNEL_SMALL,
@@ -192,15 +195,15 @@ int main(void)
             times[measure][round] = time_once(measure);
     remote_end(&ponger);
 
-    printf("%-18s %8s %10s\n", "operation", "bytes", "median us");
+    printf("%-18s %8s %10s\n", "operation", "bytes", "us");
     for (int measure = 0; measure < MEASURES; measure++) {
         int yardstick = measures[measure].yardstick;
 
         qsort(times[measure], ROUNDS, sizeof(double), compare_times);
         printf("%-18s %8u %10.2f", measures[measure].name, measures[measure].length,
-               times[measure][ROUNDS / 2]);
+               times[measure][QUIET_ROUND]);
         if (yardstick != measure)
-            printf("  %.2f x %s", times[measure][ROUNDS / 2] / times[yardstick][ROUNDS / 2],
+            printf("  %.2f x %s", times[measure][QUIET_ROUND] / times[yardstick][QUIET_ROUND],
                    measures[yardstick].name);
         putchar('\n');
     }
