@@ -14,7 +14,6 @@ softib_model_sources = files(
   'model/profile.c',
   'model/qp.c',
   'model/receive.c',
-  'model/report.c',
   'model/requester.c',
   'model/responder.c',
   'model/send.c',
@@ -38,10 +37,22 @@ softib_dependencies = [ibverbs.partial_dependency(compile_args: true), threads]
 
 # The preloaded library enters programs that have no sanitizer runtime, so it has none either.
 softib_unsanitized = ['-fno-sanitize=all']
+
+# Compiled only once, as clang-tidy 14 loses track of va_start() when it reads a file again.
+softib_report = static_library(
+  'softib-report',
+  'model/report.c',
+  c_args: softib_unsanitized,
+  include_directories: top_include,
+  dependencies: softib_dependencies,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
 softib_model = static_library(
   'softib-model',
   softib_model_sources,
   'control.c',
+  link_whole: softib_report,
   c_args: softib_unsanitized,
   include_directories: top_include,
   dependencies: softib_dependencies,
@@ -93,6 +104,7 @@ softib_inprocess = declare_dependency(
     softib_model_sources,
     softib_verbs_sources,
     'inprocess.c',
+    link_whole: softib_report,
     include_directories: top_include,
     dependencies: softib_dependencies,
     gnu_symbol_visibility: 'hidden',

@@ -64,18 +64,21 @@ struct process {
 struct fabric {
     struct arena arena;
 
-    /* Fixed at creation */
-    _Alignas(CACHE_LINE) struct profile profile;
-    int hosts, adapters_per_host, ports_per_adapter, lmc;
-    bool in_process, quiet;
-    size_t adapters_offset, ports_offset;
-
-    _Alignas(CACHE_LINE) struct softib_stats stats;
+    struct softib_stats stats;
     uint64_t random_state;
     uint64_t virtual_time;
     uint64_t wake_time;     /* when the supervisor will look at the tasks unasked */
     struct queue new_tasks; /* not yet sorted by the keeper of the clock */
     uint16_t last_lid;
+
+    /* Being cold, this keeps what every request writes apart from what it only reads. */
+    char misuses[KEPT_MISUSES][MISUSE_LENGTH];
+
+    /* Fixed at creation */
+    struct profile profile;
+    int hosts, adapters_per_host, ports_per_adapter, lmc;
+    bool in_process, quiet;
+    size_t adapters_offset, ports_offset;
 
     /* Faults that belong to no port */
     struct {
@@ -94,7 +97,6 @@ struct fabric {
     struct queue late_packets;
     struct failing_call failing_calls[VERB_COUNT];
 
-    char misuses[KEPT_MISUSES][MISUSE_LENGTH];
     ref_t objects[OBJECT_KINDS][OBJECT_BUCKETS];
 };
 

@@ -246,19 +246,22 @@ TEST(stalled_send_goes_on_while_its_poster_is_stopped)
     assert_int_equal(a.buffer[BUFFER_SIZE - 1], 1 + (9 + BUFFER_SIZE - 1) % 251);
 }
 
-/* Nearly all of this is spent under the fabric's lock. */
+/* A long write is killed in its copy, and an empty one among the queues, both under the lock. */
+static uint32_t doomed_length;
+
 static void write_until_killed(struct peer *self, const struct peer *other)
 {
     fill_pattern(self->buffer, BUFFER_SIZE, 0);
-    for (;;) {
-        post(self, work_for(self, other, IBV_WR_RDMA_WRITE, BUFFER_SIZE));
+    for (uint32_t length = 1;; length = doomed_length) {
+        post(self, work_for(self, other, IBV_WR_RDMA_WRITE, length));
         expect_completion(self, IBV_WC_SUCCESS);
     }
 }
 
 TEST(killed_rank_is_a_dead_peer_and_holds_no_lock)
 {
-    for (int round = 0; round < 30; round++) {
+    for (int round = 0; round < 100; round++) {
+        doomed_length = round % 4 ? 0 : BUFFER_SIZE;
         peer_open(&a, (struct peer_options){0});
         a.attr.timeout = 8;
         remote_start(&child, &a, write_until_killed);
