@@ -35,7 +35,7 @@ void exercise_serve(struct traffic *traffic)
 {
     struct order *order = &traffic->order;
 
-    for (uint64_t answered = 0; traffic_step(traffic);) {
+    for (uint64_t answered = 0; traffic_step(traffic) && !tool_is_interrupted();) {
         if (answered == traffic->messages)
             continue;
         answered = traffic->messages;
@@ -158,7 +158,6 @@ static size_t sample_latency(const struct trial *trial, uint64_t *samples, size_
         if (count == most || (count >= least && now - first > time))
             return count;
     }
-    trial->traffic->is_stopped = true;
     return 0;
 }
 
@@ -200,7 +199,7 @@ static bool measure_rate(const struct trial *trial, struct result *result)
     uint64_t start = nanoseconds();
 
     for (uint64_t i = 0; i < result->iterations; i++)
-        if (!begin(traffic, trial->operation, trial->size, TAG_DATA))
+        if (!begin(traffic, trial->operation, trial->size, TAG_DATA) || tool_is_interrupted())
             return false;
     if (!(trial->operation == OPERATION_SEND ? order_server(traffic, 0, 0)
                                              : await_transfers(traffic)))

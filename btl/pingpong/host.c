@@ -62,6 +62,24 @@ static enum cause cause_of_failed_probe(const struct surveyed_port *port, uint64
     return port->error == EACCES || port->error == EPERM ? CAUSE_NO_PERMISSION : CAUSE_DEVICE_ERROR;
 }
 
+/* libibverbs tries a second path after a refusal, and reports only that one's ENOENT. */
+static void check_device_file(struct host_port *port, const char *device)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+
+    for (size_t i = 0; devices && devices[i]; i++) {
+        char path[32 + IBV_SYSFS_NAME_MAX];
+
+        snprintf(path, sizeof path, "/dev/infiniband/%s", devices[i]->dev_name);
+        if (strcmp(ibv_get_device_name(devices[i]), device) != 0 || access(path, R_OK | W_OK) == 0)
+            continue;
+        port->cause = CAUSE_NO_PERMISSION;
+        snprintf(port->state, sizeof port->state, "%s: %s", path, strerror(errno));
+    }
+    if (devices)
+        ibv_free_device_list(devices);
+}
+
 static enum cause cause_of_standby(const struct port *port)
 {
     enum ibv_port_state state = port->attributes.state;
@@ -102,6 +120,8 @@ static void describe_port(struct host_port *to, const struct surveyed_port *from
     if (from->verdict == PORT_BROKEN) {
         to->cause = cause_of_failed_probe(from, lock_limit);
         memcpy(to->state, from->reason, sizeof to->state);
+        if (!from->number && from->error == ENOENT)
+            check_device_file(to, from->device);
         return;
     }
     to->cause = from->verdict == PORT_USED ? CAUSE_NONE : cause_of_standby(&from->port);

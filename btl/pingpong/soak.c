@@ -16,7 +16,8 @@ struct soak {
     struct traffic *traffic;
     struct tool *tool;
     async_id timer;
-    uint64_t start, shown_at;
+    uint64_t start, shown_at, patience;
+    bool told_of_silence;
     struct soak_totals totals;
     uint64_t shown_bytes[MAX_RAILS];
     unsigned connections[MAX_RAILS];
@@ -164,6 +165,10 @@ static void watch(void *argument)
 
     look_at_transport(soak);
     show_rails(soak);
+    if (soak->traffic->stalled_for >= soak->patience && !soak->told_of_silence) {
+        tell(soak, "silence", NULL, "no answer comes; still waiting", NAN);
+        soak->told_of_silence = true;
+    }
     soak->traffic->is_stopped |= tool_is_interrupted() || !soak->tool->channel.stream ||
                                  (duration && soak->totals.seconds >= duration);
     async_timer_start(&soak->tool->base, soak->timer, WATCH_INTERVAL);
@@ -187,7 +192,7 @@ static bool check(void *context, enum operation operation, size_t size)
         tell(soak, "repair", NULL, "no data was lost", stall);
     if (!soak->owes_migration && !soak->owes_repair && traffic->longest_stall >= NOTABLE_STALL)
         tell(soak, "stall", NULL, "it ended by itself", stall);
-    soak->owes_migration = soak->owes_repair = false;
+    soak->owes_migration = soak->owes_repair = soak->told_of_silence = false;
     traffic->longest_stall = traffic->stalled_for = 0;
     return true;
 }
@@ -196,8 +201,8 @@ void soak_run(struct attempt *attempt)
 {
     struct traffic *traffic = &attempt->traffic;
     struct tool *tool = traffic->tool;
-    struct soak soak = {.attempt = attempt, .traffic = traffic, .tool = tool};
-    uint64_t patience = traffic->patience;
+    struct soak soak = {
+        .attempt = attempt, .traffic = traffic, .tool = tool, .patience = traffic->patience};
 
     soak.timer = async_timer_add(&tool->base, watch, &soak);
     if (!soak.timer) {
@@ -217,7 +222,7 @@ void soak_run(struct attempt *attempt)
     while (exercise_each(&tool->options, check, &soak))
         continue;
 
-    if (traffic->stalled_for >= patience && !traffic->fault.cause) {
+    if (traffic->stalled_for >= soak.patience && !traffic->fault.cause) {
         traffic->is_stopped = false;
         traffic_fail(traffic, CAUSE_DEAD_PATH, "no answer for the last %.0f s of the soak",
                      (double)traffic->stalled_for / SECOND);

@@ -45,7 +45,7 @@ void tool_catch_signals(void)
 bool tool_is_interrupted(void)
 {
     /* With SIGPIPE ignored, this is how a reader that has gone away ends the run. */
-    return interrupted || ferror(stdout);
+    return interrupted || ferror_unlocked(stdout);
 }
 
 void tool_forget_interruption(void)

@@ -151,11 +151,14 @@ static bool open_buffer(struct traffic *traffic)
     if (memory != MAP_FAILED) {
         traffic->buffer = memory;
         traffic->words = (uint64_t *)(traffic->buffer + align_up(traffic->size, CACHE_LINE));
+        traffic->results =
+            region_open(traffic->transport, traffic->words, TRAFFIC_WINDOW * sizeof *traffic->words,
+                        IBV_ACCESS_LOCAL_WRITE);
         traffic->region = region_open(traffic->transport, memory, mapped_size(traffic),
                                       IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
                                           IBV_ACCESS_REMOTE_ATOMIC);
     }
-    return traffic->region ||
+    return (traffic->region && traffic->results) ||
            traffic_fail(traffic, CAUSE_SYSTEM_ERROR, "no memory for a buffer of %s",
                         bytes_word(traffic->size).text);
 }
@@ -202,11 +205,13 @@ void traffic_close(struct traffic *traffic)
     }
     if (traffic->region)
         region_close(traffic->transport, traffic->region);
+    if (traffic->results)
+        region_close(traffic->transport, traffic->results);
     if (traffic->transport)
         transport_close(traffic->transport);
     if (traffic->buffer)
         munmap(traffic->buffer, mapped_size(traffic));
-    traffic->region = NULL;
+    traffic->region = traffic->results = NULL;
     traffic->transport = NULL;
     traffic->buffer = NULL;
 }
@@ -324,7 +329,7 @@ bool traffic_start_transfer(struct traffic *traffic, enum transfer_kind kind, si
     slot->transfer = (struct transfer){
         .kind = kind,
         .local = kind == TRANSFER_FETCH_ADD ? (char *)&traffic->words[index] : traffic->buffer,
-        .region = traffic->region,
+        .region = kind == TRANSFER_FETCH_ADD ? traffic->results : traffic->region,
         .remote = traffic->peer.buffer + (target - traffic->buffer), /* the buffers are alike */
         .length = size,
         .operand = 1,

@@ -27,6 +27,7 @@ struct traffic {
     struct transport *transport;
     struct endpoint *endpoint;
     struct region *region;
+    struct region *results; /* the words again: they must be pinned even if the rest cannot be */
     struct whereabouts peer;
 
     char *buffer;
