@@ -1,0 +1,66 @@
+/*
+ * Faults that neither fabric can make, preloaded in front of softib. PINGPONG_FAULT chooses:
+ *
+ *   no-sm                   every port waits for a subnet manager
+ *   send, put, get, atomic  that operation moves wrong data, and reports no error
+ */
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Shorter requests are the transport's and the tool's own business. */
+enum { DAMAGED_FROM = 1024, DAMAGED_BYTE = 700 };
+
+static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+static int (*real_query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *, size_t);
+
+static bool fault_is(const char *name)
+{
+    const char *fault = getenv("PINGPONG_FAULT");
+
+    return fault && strcmp(fault, name) == 0;
+}
+
+static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attributes,
+                      size_t size)
+{
+    int error = real_query_port(context, port, attributes, size);
+
+    attributes->state = IBV_PORT_INIT;
+    attributes->lid = attributes->sm_lid = 0;
+    return error;
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **bad)
+{
+    bool is_long = request->num_sge && request->sg_list->length >= DAMAGED_FROM;
+    enum ibv_wr_opcode opcode = request->opcode;
+
+    if (is_long && ((opcode == IBV_WR_SEND && fault_is("send")) ||
+                    (opcode == IBV_WR_RDMA_WRITE && fault_is("put"))))
+        ((char *)(uintptr_t)request->sg_list->addr)[DAMAGED_BYTE] ^= 1;
+    if (is_long && opcode == IBV_WR_RDMA_READ && fault_is("get"))
+        request->sg_list->length = DAMAGED_BYTE;
+    /* The transport's self-test, on a queue pair without an owner, must pass. */
+    if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD && qp->qp_context && fault_is("atomic"))
+        request->wr.atomic.compare_add++;
+    return real_post_send(qp, request, bad);
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+    struct ibv_context *(*real_open)(struct ibv_device *) = dlsym(RTLD_NEXT, "ibv_open_device");
+    struct ibv_context *context = real_open(device);
+
+    if (!context)
+        return NULL;
+    real_post_send = context->ops.post_send;
+    context->ops.post_send = post_send;
+    if (fault_is("no-sm")) {
+        real_query_port = verbs_get_ctx(context)->query_port;
+        verbs_get_ctx(context)->query_port = query_port;
+    }
+    return context;
+}
