@@ -56,7 +56,9 @@ differing_ranks() {
 }
 
 spawn_rounds() {
-    job 2 "$programs/spawn" "$1"
+    # With epoll, mpirun 4.1 can miss a child that connects while an earlier one leaves, and the
+    # spawn then hangs over any transport.
+    EVENT_NOEPOLL=1 job 2 "$programs/spawn" "$1"
     figure "$(grep -m 1 '^spawn: ' out)"
     expect "the number of ranks and children that connected" \
         "$(counters connections | grep -cvx 0)" -ge $((2 + 2 * $1))
