@@ -7,7 +7,7 @@
 
 #include "support.h"
 
-enum { CHILDREN = 2, WARM_UP_ROUNDS = 2, SETTLE_SECONDS = 20 };
+enum { CHILDREN = 2, WARM_UP_ROUNDS = 2, WARM_UP_BARRIERS = 100, SETTLE_SECONDS = 20 };
 
 struct holdings {
     unsigned long long queue_pairs, descriptors, pinned;
@@ -112,6 +112,9 @@ int main(int argc, char **argv)
 
     REQUIRE(argc == 2 && ranks >= 2, "usage: spawn ROUNDS, on two ranks or more");
     spawn_rounds(argv[0], WARM_UP_ROUNDS);
+    /* The parents become busy peers of each other, and so get their rings, before the count. */
+    for (int i = 0; i < WARM_UP_BARRIERS; i++)
+        MPI_Barrier(MPI_COMM_WORLD);
     struct holdings before = count_holdings();
     spawn_rounds(argv[0], parse_count(argv[1]));
     require_no_growth(before);
