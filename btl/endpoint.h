@@ -61,7 +61,7 @@ struct contact {
     unsigned draining;                  /* channels closed but not yet destroyed */
     unsigned fences_asked, fences_owed; /* and not yet answered */
     unsigned false_alarms, odd_errors;
-    uint64_t waiting_since, refresh_at, false_alarm_at, shortage_since;
+    uint64_t waiting_since, refresh_at, false_alarm_at, shortage_since, leave_at;
     enum parting parting;
     uint32_t goodbye_position;
     bool peer_left, is_dead;

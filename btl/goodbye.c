@@ -2,6 +2,12 @@
 
 #include "btl/send.h"
 
+/*
+ * Once the peer's adapter has everything, only a fault of that adapter could lose it. A peer that
+ * is inside MPI says so, or answers, within this time; for one outside we do not wait.
+ */
+#define GRACE (250 * MILLISECOND)
+
 static void finish(struct endpoint *endpoint)
 {
     contact_of(endpoint)->parting = PARTING_DONE;
@@ -43,14 +49,21 @@ void goodbye_run(struct endpoint *endpoint)
 
         /* Set first: if the post fails, the move of the stream takes it from here. */
         contact->parting = PARTING_GOODBYE_POSTED;
+        contact->leave_at = 0;
         contact->goodbye_position = stream->posted + 1;
         if (!channel_post_note(stream, &goodbye, true)) {
             contact->parting = PARTING_STARTED;
             endpoint_watch(endpoint);
         }
-    } else if (contact->parting == PARTING_GOODBYE_POSTED && needs_nothing &&
+    } else if (contact->parting == PARTING_GOODBYE_POSTED &&
                channel_has_completed(stream, contact->goodbye_position)) {
-        finish(endpoint);
+        uint64_t now = transport_now(endpoint->transport);
+
+        if (!contact->leave_at)
+            contact->leave_at = now + GRACE;
+        if (needs_nothing || now >= contact->leave_at)
+            finish(endpoint);
+        endpoint_watch(endpoint);
     }
 }
 

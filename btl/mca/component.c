@@ -58,6 +58,8 @@ static mca_btl_base_module_t **init(int *module_count, bool progress_threads UNU
     *module_count = 0;
     if (!modules)
         return NULL;
+    /* With MPI_T held open, the last session's module was never finalized. */
+    verbs_module.btl_finalize(&verbs_module);
     verbs.finalizing = false;
     verbs.error_callback = NULL;
     verbs_report_hold();

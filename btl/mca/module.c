@@ -57,15 +57,34 @@ static int add_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_pr
     return OPAL_SUCCESS;
 }
 
+static void linger(void)
+{
+    uint64_t deadline = async_now(&verbs.base) + LINGER_LIMIT;
+
+    if (verbs.finalizing)
+        return;
+    verbs.finalizing = true;
+    transport_start_shutdown(verbs.transport);
+    while (!transport_is_shut_down(verbs.transport) && async_now(&verbs.base) < deadline)
+        if (verbs_progress() == 0)
+            sched_yield();
+    if (verbs.config.stats)
+        verbs_report_stats();
+}
+
 /* A connection lasts until either end finalizes, so what is still kept gets through. */
-static int del_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_proc_t **procs UNUSED,
+static int del_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_proc_t **procs,
                      struct mca_btl_base_endpoint_t **endpoints)
 {
-    verbs_lock();
-    for (size_t i = 0; i < count; i++)
-        if (endpoints[i])
-            endpoint_release(from_btl(endpoints[i]));
-    verbs_unlock();
+    for (size_t i = 0; verbs.transport && i < count; i++) {
+        verbs_lock();
+        endpoint_release(from_btl(endpoints[i]));
+        verbs_unlock();
+        /* After start-up, only MPI_Finalize deletes the process itself. While a tool holds MPI_T
+         * open, that is the last we hear. */
+        if (procs[i] == opal_proc_local_get() && verbs.error_callback)
+            linger();
+    }
     return OPAL_SUCCESS;
 }
 
@@ -93,16 +112,8 @@ static int finalize(mca_btl_base_module_t *module UNUSED)
 {
     if (!verbs.transport)
         return OPAL_SUCCESS;
-
-    uint64_t deadline = async_now(&verbs.base) + LINGER_LIMIT;
-    verbs.finalizing = true;
     opal_progress_unregister(verbs_progress);
-    transport_start_shutdown(verbs.transport);
-    while (!transport_is_shut_down(verbs.transport) && async_now(&verbs.base) < deadline)
-        if (verbs_progress() == 0)
-            sched_yield();
-    if (verbs.config.stats)
-        verbs_report_stats();
+    linger();
     stop();
     return OPAL_SUCCESS;
 }

@@ -125,6 +125,9 @@ static void complete(struct transfer *transfer, int error)
 static int start(struct operation *wanted, mca_btl_base_registration_handle_t *local_handle,
                  const mca_btl_base_registration_handle_t *remote_handle)
 {
+    /* On one host, 4.1's osc/rdma tries this on memory that it shares, and then uses the CPU. */
+    if (!remote_handle || !wanted->endpoint)
+        return OPAL_ERR_NOT_SUPPORTED;
     wanted->transfer.region = region_of(local_handle);
     wanted->transfer.done = complete;
     verbs_lock();
