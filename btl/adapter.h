@@ -15,7 +15,8 @@ enum adapter_state {
 enum atomic_support {
     ATOMIC_SUPPORT_UNKNOWN,
     ATOMIC_SUPPORT_NONE,
-    ATOMIC_SUPPORT_SWAPPED, /* the old value comes back in the other byte order */
+    ATOMIC_SUPPORT_UNPROVEN, /* a limited member of a partition cannot talk to itself */
+    ATOMIC_SUPPORT_SWAPPED,  /* the old value comes back in the other byte order */
     ATOMIC_SUPPORT_NATIVE,
 };
 
@@ -30,7 +31,8 @@ struct adapter {
     /* The sizes of its queues, within what the device allows. */
     unsigned send_depth, receive_depth, receive_ceiling, datagram_depth, max_pieces, cq_size;
     enum atomic_support atomic_support;
-    uint64_t reopen_at;
+    unsigned atomic_tests;
+    uint64_t atomic_test_at, reopen_at;
     struct ibv_context *context;
     struct ibv_pd *pd;
     struct async_device *events;

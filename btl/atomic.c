@@ -7,7 +7,8 @@
 #include "btl/path.h"
 
 /* The adapter talks only to itself here, so the wait is short, and for no peer. */
-enum { MOST_POLLS = 20000, TIMEOUT = 14 };
+enum { MOST_POLLS = 20000, TIMEOUT = 14, MOST_TESTS = 20 };
+#define TEST_INTERVAL (500 * MILLISECOND)
 #define INITIAL_VALUE UINT64_C(0x0102030405060708)
 
 static bool connect_to_itself(struct ibv_qp *qp, const struct rail *rail)
@@ -86,36 +87,41 @@ enum atomic_support atomic_support_of(struct adapter *adapter)
 
     if (adapter->abilities.attributes.atomic_cap == IBV_ATOMIC_NONE)
         return ATOMIC_SUPPORT_NONE;
-    for (unsigned i = 0; i < transport->rail_count && !adapter->atomic_support; i++)
-        if (transport->rails[i].adapter == adapter && rail_works(&transport->rails[i]))
-            adapter->atomic_support = self_test(&transport->rails[i]);
+    if (adapter->atomic_support || transport_now(transport) < adapter->atomic_test_at)
+        return adapter->atomic_support;
+    for (unsigned i = 0; i < transport->rail_count && !adapter->atomic_support; i++) {
+        const struct rail *rail = &transport->rails[i];
+
+        if (rail->adapter == adapter && rail_works(rail))
+            adapter->atomic_support =
+                port_is_limited_member(&rail->port) ? ATOMIC_SUPPORT_UNPROVEN : self_test(rail);
+    }
+    adapter->atomic_test_at = transport_now(transport) + TEST_INTERVAL;
+    if (!adapter->atomic_support && ++adapter->atomic_tests == MOST_TESTS)
+        adapter->atomic_support = ATOMIC_SUPPORT_NONE;
     return adapter->atomic_support;
 }
 
-bool atomic_prepare(struct channel *channel, struct transfer *transfer)
+bool atomic_can_be_issued(struct channel *channel)
 {
     enum atomic_support support = atomic_support_of(channel->adapter);
 
-    if (support == ATOMIC_SUPPORT_NONE || !channel->can_read || !transfer->region) {
+    if (support == ATOMIC_SUPPORT_NONE || !channel->can_read)
         endpoint_give_up(channel->endpoint,
                          "the peer serves atomics in hardware, and %s cannot issue them. Set "
                          "btl_verbs_atomics=messages for the whole job.",
                          rail_name(channel->rail));
-        return false;
-    }
-    if (support != ATOMIC_SUPPORT_UNKNOWN && region_pin(transfer->region, channel->adapter))
-        return true;
-    endpoint_watch(channel->endpoint);
-    return false;
+    else if (support == ATOMIC_SUPPORT_UNKNOWN)
+        endpoint_watch(channel->endpoint);
+    return support != ATOMIC_SUPPORT_UNKNOWN && !endpoint_is_over(channel->endpoint);
 }
 
-void atomic_finish(const struct adapter *adapter, const struct transfer *transfer)
+void atomic_copy_result(const struct adapter *adapter, const void *result, void *local)
 {
     uint64_t value;
 
-    if (adapter->atomic_support != ATOMIC_SUPPORT_SWAPPED)
-        return;
-    memcpy(&value, transfer->local, sizeof value);
-    value = bswap_64(value);
-    memcpy(transfer->local, &value, sizeof value);
+    memcpy(&value, result, sizeof value);
+    if (adapter->atomic_support == ATOMIC_SUPPORT_SWAPPED)
+        value = bswap_64(value);
+    memcpy(local, &value, sizeof value);
 }

@@ -62,7 +62,9 @@ static bool grow(struct transport *transport, struct buffer_pool *pool)
     struct buffer_chunk *chunk =
         malloc(sizeof *chunk + pool->chunk_buffers * sizeof(struct buffer));
     struct region *region =
-        chunk ? region_allocate(transport, pool->chunk_buffers * pool->buffer_size, 0, NULL) : NULL;
+        chunk ? region_allocate(transport, pool->chunk_buffers * pool->buffer_size,
+                                IBV_ACCESS_LOCAL_WRITE, NULL)
+              : NULL;
 
     if (!region || !pin_on_started_adapters(transport, region)) {
         if (region)

@@ -141,6 +141,8 @@ static void post(struct channel *channel, struct piece *piece)
     if (transfer_is_atomic(transfer)) {
         bool adds = transfer->kind == TRANSFER_FETCH_ADD;
 
+        range.addr = (uintptr_t)piece->result->data;
+        range.lkey = piece->result->region->mrs[channel->adapter->index]->lkey;
         request.wr.atomic.compare_add = adds ? transfer->operand : transfer->compare;
         request.wr.atomic.swap = transfer->operand;
         request.wr.atomic.rkey = rkey;
@@ -154,20 +156,13 @@ static void post(struct channel *channel, struct piece *piece)
     channel_post(channel, &request);
 }
 
-/* Posts up to `most` bytes of what waits, and returns false if it must go on waiting. */
-static bool post_next(struct channel *channel, size_t most)
+static bool can_post(struct channel *channel)
 {
-    if (!has_room(channel))
-        return false;
-    if (channel->adapter->piece_count >= channel->adapter->max_pieces) {
-        endpoint_watch(channel->endpoint);
-        return false;
-    }
-
-    struct piece *piece = transfers_take_piece(channel->endpoint, most);
-    if (piece)
-        post(channel, piece);
-    return piece;
+    if (channel->adapter->piece_count < channel->adapter->max_pieces)
+        return has_room(channel);
+    /* Other peers' completions will make room, and they do not wake this one. */
+    endpoint_watch(channel->endpoint);
+    return false;
 }
 
 struct stripe {
@@ -223,11 +218,34 @@ static bool move_data(struct endpoint *endpoint, const struct transfer *transfer
 
         most = MIN(most, align_up(MAX(share, 1), STRIPE_ALIGNMENT));
     }
-    return post_next(stripe.channel, most);
+
+    struct piece *piece = can_post(stripe.channel) ? transfers_take_piece(endpoint, most) : NULL;
+    if (piece)
+        post(stripe.channel, piece);
+    return piece;
+}
+
+static bool post_atomic(struct channel *channel)
+{
+    struct endpoint *endpoint = channel->endpoint;
+
+    if (!atomic_can_be_issued(channel) || !can_post(channel))
+        return false;
+
+    struct buffer *result = buffer_get(endpoint->transport, &endpoint->transport->small_buffers);
+    if (!result) {
+        endpoint_watch(endpoint);
+        return false;
+    }
+
+    struct piece *piece = transfers_take_piece(endpoint, SIZE_MAX);
+    piece->result = result;
+    post(channel, piece);
+    return true;
 }
 
 /* An adapter's atomics are atomic only among themselves, so the target's choice binds everyone. */
-static bool do_atomic(struct endpoint *endpoint, struct transfer *transfer)
+static bool do_atomic(struct endpoint *endpoint, const struct transfer *transfer)
 {
     uint64_t adapter = le64toh(transfer->handle.atomic_adapter);
     struct link *link;
@@ -242,7 +260,7 @@ static bool do_atomic(struct endpoint *endpoint, struct transfer *transfer)
         /* The adapter was reopened, so every origin's key is stale and all use messages. */
         if (!has_fresh_key(channel, transfer))
             return remote_ask(endpoint);
-        return atomic_prepare(channel, transfer) && post_next(channel, transfer->length);
+        return post_atomic(channel);
     }
     endpoint_connect(endpoint, true);
     return false;
@@ -299,6 +317,9 @@ static struct piece *take_oldest(struct channel *channel)
     channel->piece_count--;
     channel->piece_bytes -= piece->length;
     channel->adapter->piece_count--;
+    if (piece->result)
+        buffer_put(piece->result);
+    piece->result = NULL;
     return piece;
 }
 
@@ -306,11 +327,11 @@ void transfers_complete(struct channel *channel)
 {
     while (channel->piece_count > 0 &&
            channel_has_completed(channel, STAILQ_FIRST(&channel->pieces)->position)) {
-        struct piece *piece = take_oldest(channel);
+        const struct piece *piece = STAILQ_FIRST(&channel->pieces);
 
-        if (transfer_is_atomic(piece->transfer))
-            atomic_finish(channel->adapter, piece->transfer);
-        transfers_finish_piece(channel->adapter->transport, piece, 0);
+        if (piece->result)
+            atomic_copy_result(channel->adapter, piece->result->data, piece->transfer->local);
+        transfers_finish_piece(channel->adapter->transport, take_oldest(channel), 0);
         contact_of(channel->endpoint)->odd_errors = 0;
     }
 }

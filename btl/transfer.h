@@ -35,7 +35,8 @@ struct piece {
     STAILQ_ENTRY(piece) entry;
     struct transfer *transfer;
     size_t offset, length;
-    uint32_t position; /* in its channel's send queue */
+    struct buffer *result; /* of a hardware atomic, so that `local` need not be pinned */
+    uint32_t position;     /* in its channel's send queue */
 };
 
 static inline bool transfer_is_atomic(const struct transfer *transfer)

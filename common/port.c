@@ -233,6 +233,11 @@ const char *port_problem(const struct port *port)
     return NULL;
 }
 
+bool port_is_limited_member(const struct port *port)
+{
+    return !port->is_ethernet && port->pkey <= PKEY_VALUE_MASK;
+}
+
 const struct port_gid *port_find_gid(const struct port *port, const union ibv_gid *value,
                                      uint8_t kind)
 {

@@ -49,6 +49,7 @@ int port_query(struct ibv_context *context, uint8_t number, const struct config 
                struct port *port);
 /* Why the port can carry nothing now, or NULL if it can. */
 const char *port_problem(const struct port *port);
+bool port_is_limited_member(const struct port *port);
 /* The entry that holds this GID, or NULL. */
 const struct port_gid *port_find_gid(const struct port *port, const union ibv_gid *value,
                                      uint8_t kind);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 static struct surveyed_port *add_port(struct survey *survey, const char *device, uint8_t number)
 {
@@ -114,6 +115,16 @@ static int add_unopened(struct survey *survey, const char *device, int error,
     return 0;
 }
 
+/* Denied its usual node, libibverbs tries another path, and reports that one's ENOENT. */
+static int why_unopened(const struct ibv_device *device)
+{
+    int error = errno;
+    char node[sizeof "/dev/infiniband/" + IBV_SYSFS_NAME_MAX];
+
+    snprintf(node, sizeof node, "/dev/infiniband/%s", device->dev_name);
+    return error == ENOENT && access(node, R_OK | W_OK) != 0 ? errno : error;
+}
+
 static int survey_device(struct survey *survey, struct ibv_device *device,
                          const struct config *config)
 {
@@ -121,7 +132,7 @@ static int survey_device(struct survey *survey, struct ibv_device *device,
     struct ibv_device_attr attributes;
 
     if (!context)
-        return add_unopened(survey, ibv_get_device_name(device), errno, config);
+        return add_unopened(survey, ibv_get_device_name(device), why_unopened(device), config);
 
     int error = ibv_query_device(context, &attributes);
     error = error ? add_unopened(survey, ibv_get_device_name(device), error, config)
