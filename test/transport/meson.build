@@ -1,0 +1,34 @@
+if not cmocka.found()
+  subdir_done()
+endif
+
+simulation_dependencies = [softib_inprocess, transport, cmocka]
+simulation = declare_dependency(
+  link_whole: static_library(
+    'simulation',
+    'simulation.c',
+    'traffic.c',
+    dependencies: simulation_dependencies,
+  ),
+  dependencies: simulation_dependencies,
+)
+
+foreach name : ['connect', 'flow', 'locality', 'migration', 'repair']
+  program = executable(name + '_test', name + '_test.c', dependencies: simulation)
+  test(name, program, suite: 'unit', timeout: 300)
+endforeach
+
+test(
+  'wire',
+  executable('wire_test', 'wire_test.c', 'fuzz.c', dependencies: [transport, cmocka]),
+  suite: 'unit',
+  workdir: meson.current_source_dir(),
+)
+
+# The whole sweep would take too long under the sanitizers, so they get a sample.
+sweep = executable('sweep', 'sweep.c', 'scenario.c', 'fault.c', dependencies: simulation)
+test('sweep-sample', sweep, args: ['pairs', '1500', '2'], suite: 'unit', timeout: 600)
+test('sweep-pairs', sweep, args: ['pairs', '10000'], suite: 'sweep', timeout: 900)
+foreach topology : ['0', '1', '2', '3', '4', '5', '6']
+  test('sweep-singles-' + topology, sweep, args: ['singles', topology], suite: 'sweep', timeout: 900)
+endforeach
