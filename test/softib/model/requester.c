@@ -232,6 +232,22 @@ void rc_retry_now(struct qp *qp)
         rc_transmit(qp);
 }
 
+/*
+ * The new request goes out at once. If it gets through, the responder sees the gap in the PSNs, and
+ * its NAK has the lost ones sent again without a timeout. If not, the timer runs on as it was.
+ */
+void rc_send_past_loss(struct qp *qp)
+{
+    ref_t timer = qp->timer;
+    size_t waiting = qp->sends.length;
+
+    if (qp->connection.stall != STALL_TIMEOUT)
+        return;
+    rc_transmit(qp);
+    if (qp->connection.stall == STALL_TIMEOUT && qp->sends.length == waiting)
+        qp->timer = timer;
+}
+
 void rc_resume(struct qp *qp)
 {
     struct connection *connection = &qp->connection;

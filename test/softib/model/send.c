@@ -114,6 +114,8 @@ int send_post(struct qp *qp, const struct ibv_send_wr *wr, const struct address_
         qp->connection.send_psn = psn_after(request, qp->connection.mtu);
         if (qp->connection.stall == STALL_NONE)
             rc_transmit(qp);
+        else
+            rc_send_past_loss(qp);
     }
     return 0;
 }

@@ -105,6 +105,8 @@ void rc_resume(struct qp *qp);
 void rc_wake(struct qp *qp);
 /* Stops waiting for an acknowledgement over a path that has been left. */
 void rc_retry_now(struct qp *qp);
+/* A request was posted while an earlier one waits for its acknowledgement. */
+void rc_send_past_loss(struct qp *qp);
 void rc_hold_undelivered(struct qp *qp);
 
 /* responder.c */
