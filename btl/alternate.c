@@ -134,6 +134,12 @@ static void move_to(struct channel *channel, const struct path *path)
     connect_hurry(channel->endpoint);
 }
 
+/* Any packet arms the queue pair, shows the peer a migration, or has lost packets sent again. */
+static void nudge(struct channel *channel)
+{
+    channel_post_note(channel, &(struct control){.type = CONTROL_ACK}, false);
+}
+
 /* The adapter migrates without asking, and its event may be late: so ask before every decision. */
 static void synchronise(struct channel *channel)
 {
@@ -150,12 +156,6 @@ static void synchronise(struct channel *channel)
     move_to(channel, &alternate->path);
 }
 
-/* Any packet arms the queue pair, or shows the peer that it has migrated. */
-static void nudge(struct channel *channel)
-{
-    channel_post_note(channel, &(struct control){.type = CONTROL_ACK}, false);
-}
-
 static void migrate(struct channel *channel)
 {
     if (!channel->alternate.is_armed || loaded_merit(channel) == 0 || apm_migrate(channel->qp) != 0)
@@ -167,8 +167,10 @@ static void migrate(struct channel *channel)
 
 void alternate_note_migration(struct channel *channel)
 {
-    if (channel->state != CHANNEL_DRAINING)
-        synchronise(channel);
+    if (channel->state == CHANNEL_DRAINING)
+        return;
+    synchronise(channel);
+    nudge(channel);
 }
 
 void alternate_review(struct channel *channel, const struct rail *rail, const struct port *before)
@@ -178,8 +180,7 @@ void alternate_review(struct channel *channel, const struct rail *rail, const st
     synchronise(channel);
     if (channel->alternate.is_loaded && path_has_moved(&channel->alternate.path, rail, before))
         channel->alternate.is_loaded = false;
-    if (channel->rail == rail &&
-        (!rail_works(rail) || path_has_moved(&channel->path, rail, before)))
+    if (!rail_works(channel->rail) || path_has_moved(&channel->path, rail, before))
         migrate(channel);
 }
 

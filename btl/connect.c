@@ -14,7 +14,7 @@ enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8 };
 
 struct rails_in_use {
     unsigned local, remote; /* a bit for each */
-    bool any_near;
+    bool any, any_near;
 };
 
 static struct rails_in_use rails_in_use(const struct endpoint *endpoint, bool count_handshakes)
@@ -27,9 +27,15 @@ static struct rails_in_use rails_in_use(const struct endpoint *endpoint, bool co
         if (!link_is_ready(link) &&
             !(count_handshakes && link->channel && now - link->changed_at < HANDSHAKE_TIME))
             continue;
-        used.local |= 1u << link->path.local_rail;
-        used.remote |= 1u << link->path.remote_rail;
-        used.any_near |= endpoint->transport->rails[link->path.local_rail].is_near;
+
+        /* A near rail that is linked only to a far one is still free for a better partner. */
+        bool is_near = path_is_near(endpoint, &link->path);
+        if (is_near || !(path_local(endpoint, &link->path)->flags & RAIL_NEAR))
+            used.local |= 1u << link->path.local_rail;
+        if (is_near || !(path_remote(endpoint, &link->path)->flags & RAIL_NEAR))
+            used.remote |= 1u << link->path.remote_rail;
+        used.any = true;
+        used.any_near |= is_near;
     }
     return used;
 }
@@ -38,7 +44,7 @@ static struct rails_in_use rails_in_use(const struct endpoint *endpoint, bool co
 static bool wants_rail(const struct endpoint *endpoint, unsigned rail,
                        const struct rails_in_use *used)
 {
-    if (!used->local)
+    if (!used->any)
         return contact_of(endpoint)->is_wanted;
     return contact_of(endpoint)->wants_all_rails && !(used->local >> rail & 1) &&
            (endpoint->transport->rails[rail].is_near || !used->any_near);
@@ -69,9 +75,12 @@ static unsigned candidates(const struct endpoint *endpoint, unsigned rail,
 
     for (unsigned i = 0; i < found; i++) {
         struct path path = paths[i];
+        const struct link *link = link_find(endpoint, &path);
 
         /* Sharing the peer's rail gains too little to risk the lookup of an unlikely neighbour. */
         if ((used->remote >> path.remote_rail & 1) && !path_in_one_subnet(endpoint, &path))
+            continue;
+        if (link && link_is_ready(link))
             continue;
         paths[count] = path;
         if (preference(endpoint, &path, used) > preference(endpoint, &paths[0], used)) {
@@ -153,7 +162,7 @@ static bool seek_links(struct endpoint *endpoint)
             continue;
         probe_rail(endpoint, rail, &used);
         /* A port that comes up says so, and then we are hurried. */
-        seeking |= !used.local || rail_works(&endpoint->transport->rails[rail]);
+        seeking |= !used.any || rail_works(&endpoint->transport->rails[rail]);
     }
     return seeking;
 }

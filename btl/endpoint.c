@@ -200,9 +200,14 @@ void transport_learn_address(struct transport *transport, uint64_t name, const v
     struct endpoint *endpoint = find(transport, name);
     struct address *address = endpoint ? wire_decode_address(bytes, length) : NULL;
 
-    if (address && address->nonce == peer_of(endpoint)->address->nonce)
+    if (address && address->nonce == peer_of(endpoint)->address->nonce) {
         for (unsigned i = 0; i < address->rail_count; i++)
             endpoint_learn_rail(endpoint, i, &address->rails[i].address);
+        /* There may be a later edition still. */
+        peer_of(endpoint)->address->edition = address->edition;
+        contact_of(endpoint)->refresh_at = 0;
+        connect_hurry(endpoint);
+    }
     free(address);
 }
 

@@ -184,14 +184,6 @@ void link_completion_error(struct channel *channel, enum ibv_wc_status status)
     link_fault(channel, ibv_wc_status_str(status));
 }
 
-static bool has_other_working_rail(const struct transport *transport, const struct rail *rail)
-{
-    for (unsigned i = 0; i < transport->rail_count; i++)
-        if (i != rail->index && rail_works(&transport->rails[i]))
-            return true;
-    return false;
-}
-
 void links_review(struct endpoint *endpoint, const struct rail *rail, const struct port *before)
 {
     struct link *link;
@@ -199,15 +191,14 @@ void links_review(struct endpoint *endpoint, const struct rail *rail, const stru
     SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
         struct channel *channel = link->channel;
 
-        if (!channel || channel->adapter != rail->adapter)
-            continue;
-        alternate_review(channel, rail, before);
-        if (link->channel != channel || channel->rail != rail)
+        if (channel && channel->adapter == rail->adapter)
+            alternate_review(channel, rail, before);
+        if (!link->channel)
             continue;
         if (path_has_moved(&channel->path, rail, before))
             link_fault(channel, "the port's address changed");
         /* On the only port, the adapter's own retries may yet outlast the outage. */
-        else if (!rail_works(rail) && has_other_working_rail(endpoint->transport, rail))
+        else if (!rail_works(channel->rail) && !endpoint->transport->no_port_since)
             link_fault(channel, "the port went down");
     }
 }

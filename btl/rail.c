@@ -154,8 +154,12 @@ void rail_chores(struct rail *rail)
         rail_query(rail);
     datagram_chores(rail);
     if (rail->is_unpublished && rail_works(rail)) {
+        struct address *address = transport->address;
+        char key[WIRE_MAX_KEY];
+
         rail->is_unpublished = false;
         if (transport->host.republish)
-            transport->host.republish(transport->host.context);
+            transport->host.republish(transport->host.context,
+                                      wire_edition_key(address->nonce, ++address->edition, key));
     }
 }

@@ -32,11 +32,13 @@ struct transport_host {
     /* The rest may be NULL. */
     /* Unpins some memory, and returns whether it could. */
     bool (*reclaim)(void *context);
-    /* transport_address has changed in a way that peers with the old one cannot reach. */
-    void (*republish)(void *context);
-    /* A peer stays silent: look for a newer address, and pass it to transport_learn_address.
-     * Returns false to be asked again soon. */
-    bool (*refresh)(void *context, uint64_t name);
+    /* transport_address has changed so that the old one is no use: publish it under a new key. */
+    void (*republish)(void *context, const char *key);
+    /*
+     * A peer stays silent. If anything is published under `key`, pass it to
+     * transport_learn_address, now or later. Returns false to be asked again soon.
+     */
+    bool (*refresh)(void *context, uint64_t name, const char *key);
 };
 
 struct transport_options {

@@ -64,6 +64,18 @@ static bool has_passed(uint64_t since, uint64_t now, uint32_t limit_in_seconds)
     return since && limit_in_seconds && now - since >= limit_in_seconds * SECOND;
 }
 
+static void ask_for_address(struct endpoint *endpoint, uint64_t again_at)
+{
+    const struct transport_host *host = &endpoint->transport->host;
+    const struct address *known = peer_of(endpoint)->address;
+    char key[WIRE_MAX_KEY];
+
+    contact_of(endpoint)->refresh_at = again_at;
+    if (!host->refresh(host->context, endpoint_name(endpoint),
+                       wire_edition_key(known->nonce, known->edition + 1, key)))
+        contact_of(endpoint)->refresh_at = 0;
+}
+
 void waiting_review(struct endpoint *endpoint)
 {
     struct transport *transport = endpoint->transport;
@@ -85,9 +97,8 @@ void waiting_review(struct endpoint *endpoint)
                          "no path has answered for %" PRIu32 " s. The peer is unreachable, or "
                          "has stayed out of MPI; btl_verbs_peer_timeout sets this limit.",
                          config->peer_timeout);
-    if (now >= contact->refresh_at && transport->host.refresh &&
-        transport->host.refresh(transport->host.context, endpoint_name(endpoint)))
-        contact->refresh_at = now + MIN(waited / 2, LONGEST_REFRESH_PAUSE);
+    if (now >= contact->refresh_at && transport->host.refresh)
+        ask_for_address(endpoint, now + MIN(waited / 2, LONGEST_REFRESH_PAUSE));
     if (contact->reported_waiting || endpoint_is_over(endpoint) ||
         waited < (contact->was_connected || !has_port ? QUIET_AFTER_FAULT : QUIET_AT_FIRST_CONTACT))
         return;

@@ -2,6 +2,8 @@
 #include "btl/wire.h"
 
 #include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -186,6 +188,7 @@ static void code_address(struct codec *codec, struct address *address)
 {
     code_version(codec);
     CODE(codec, address->nonce);
+    CODE(codec, address->edition);
     CODE(codec, address->window);
     CODE(codec, address->receive_size);
     require(codec, address->window > 0 && address->window <= WIRE_MAX_WINDOW &&
@@ -198,6 +201,12 @@ static void code_address(struct codec *codec, struct address *address)
         code_name(codec, address->rails[i].name, sizeof address->rails[i].name);
         code_rail(codec, &address->rails[i].address);
     }
+}
+
+const char *wire_edition_key(uint64_t nonce, uint32_t edition, char key[WIRE_MAX_KEY])
+{
+    snprintf(key, WIRE_MAX_KEY, "btl.verbs.%016" PRIx64 ".%" PRIu32, nonce, edition);
+    return key;
 }
 
 size_t wire_encode_packet(const struct packet *packet, uint8_t bytes[WIRE_MAX_PACKET])

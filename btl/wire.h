@@ -16,6 +16,7 @@ enum {
     WIRE_MAX_PACKET = 256, /* the smallest MTU */
     WIRE_MAX_ADDRESS = 1280,
     WIRE_MAX_CONTROL = 128,
+    WIRE_MAX_KEY = 48,
     WIRE_MIN_RECEIVE_SIZE = 1024,
     WIRE_MAX_WINDOW = 1024,
     WIRE_MAX_LID_OFFSET = 3,
@@ -75,7 +76,8 @@ struct published_rail {
 };
 
 struct address {
-    uint64_t nonce; /* only those who can read the runtime's data know it */
+    uint64_t nonce;   /* only those who can read the runtime's data know it */
+    uint32_t edition; /* how often it has been published again */
     uint16_t window, receive_size;
     uint8_t gid_kinds; /* a bit for each that worked at the start */
     uint8_t rail_count;
@@ -157,6 +159,9 @@ struct control {
     const void *data;
     size_t data_length;
 };
+
+/* Each edition has its own key, because runtimes cannot be relied on to replace a value. */
+const char *wire_edition_key(uint64_t nonce, uint32_t edition, char key[WIRE_MAX_KEY]);
 
 /* Encoders return the length. Decoders check every field that indexes or sizes anything. */
 size_t wire_encode_packet(const struct packet *packet, uint8_t bytes[WIRE_MAX_PACKET]);

@@ -267,6 +267,9 @@ static void report(const struct survey *survey, const struct config *config, con
     else if (asked && reasons[0])
         log_notice(log, "no port that was asked for is usable: %s. Mend it, or ask for another.",
                    reasons);
+    else if (out_of_memory)
+        log_notice(log, "no port is usable: %s. Other processes may hold the adapter's resources.",
+                   reasons);
 }
 
 int survey_take(struct survey *survey, const struct config *config, const struct log *log)

@@ -67,13 +67,10 @@ static inline void compat_ignore_status(pmix_status_t status UNUSED, void *argum
 {
 }
 
-static inline void compat_publish(char *key, void *bytes, size_t length, bool replace)
+static inline void compat_publish(char *key, void *bytes, size_t length)
 {
     static pmix_info_t info; /* may be read until the runtime answers */
-    char *keys[] = {key, NULL};
 
-    if (replace)
-        PMIx_Unpublish_nb(keys, NULL, 0, compat_ignore_status, NULL);
     PMIx_Load_key(info.key, key);
     info.value = (pmix_value_t){.type = PMIX_BYTE_OBJECT, .data.bo = {bytes, length}};
     PMIx_Publish_nb(&info, 1, compat_ignore_status, NULL);
@@ -136,17 +133,14 @@ static inline void compat_abort(const char *reason)
     opal_pmix.abort(1, reason, NULL);
 }
 
-static inline void compat_publish(char *key, void *bytes, size_t length, bool replace)
+static inline void compat_publish(char *key, void *bytes, size_t length)
 {
-    char *keys[] = {key, NULL};
     opal_list_t values;
     opal_value_t value;
 
-    if (!opal_pmix.publish_nb || !opal_pmix.unpublish_nb)
+    if (!opal_pmix.publish_nb)
         return;
     OBJ_CONSTRUCT(&values, opal_list_t);
-    if (replace)
-        opal_pmix.unpublish_nb(keys, &values, NULL, NULL);
     OBJ_CONSTRUCT(&value, opal_value_t);
     value.key = key;
     value.type = OPAL_BYTE_OBJECT;

@@ -4,10 +4,7 @@
  */
 #include "btl/mca/verbs.h"
 
-#include <inttypes.h>
-
 #define MODEX_KEY "btl.verbs.address"
-enum { KEY_SIZE = 48 };
 
 /* One lookup at a time, which also spares the launcher. Its answer comes on another thread. */
 static struct {
@@ -18,17 +15,9 @@ static struct {
     uint8_t address[WIRE_MAX_ADDRESS];
 } lookup = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static bool has_republished;
-
 static opal_process_name_t process_name(uint64_t name)
 {
     return (opal_process_name_t){.jobid = name >> 32, .vpid = (uint32_t)name};
-}
-
-static char *key_of(uint64_t name, char key[KEY_SIZE])
-{
-    snprintf(key, KEY_SIZE, MODEX_KEY ".%" PRIx64, name);
-    return key;
 }
 
 static void set_open(bool is_open)
@@ -77,16 +66,12 @@ size_t verbs_resolve(void *context UNUSED, uint64_t name, uint8_t address[WIRE_M
     return length;
 }
 
-void verbs_republish(void *context UNUSED)
+void verbs_republish(void *context UNUSED, const char *key)
 {
     static uint8_t address[WIRE_MAX_ADDRESS];
-    char key[KEY_SIZE];
 
-    if (verbs.finalizing)
-        return;
-    compat_publish(key_of(verbs_name(OPAL_PROC_MY_NAME), key), address,
-                   transport_address(verbs.transport, address), has_republished);
-    has_republished = true;
+    if (!verbs.finalizing)
+        compat_publish((char *)key, address, transport_address(verbs.transport, address));
 }
 
 static void take_answer(void *argument UNUSED)
@@ -109,10 +94,8 @@ static void found(const void *bytes, size_t length)
     pthread_mutex_unlock(&lookup.lock);
 }
 
-bool verbs_refresh(void *context UNUSED, uint64_t name)
+bool verbs_refresh(void *context UNUSED, uint64_t name, const char *key)
 {
-    char key[KEY_SIZE];
-
     if (compat_is_dead(process_name(name))) {
         transport_abandon_peer(verbs.transport, name);
         return true;
@@ -123,7 +106,7 @@ bool verbs_refresh(void *context UNUSED, uint64_t name)
         lookup.name = name;
     lookup.is_busy = true;
     pthread_mutex_unlock(&lookup.lock);
-    if (was_free && !compat_look_up(key_of(name, key), found))
+    if (was_free && !compat_look_up((char *)key, found))
         found(NULL, 0);
     return was_free;
 }

@@ -76,8 +76,8 @@ bool verbs_reclaim(void *context);
 bool verbs_modex_start(void);
 void verbs_modex_stop(void);
 size_t verbs_resolve(void *context, uint64_t name, uint8_t address[WIRE_MAX_ADDRESS]);
-void verbs_republish(void *context);
-bool verbs_refresh(void *context, uint64_t name);
+void verbs_republish(void *context, const char *key);
+bool verbs_refresh(void *context, uint64_t name, const char *key);
 
 /* parameters.c */
 void verbs_parameters_register(void);

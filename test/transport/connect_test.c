@@ -126,9 +126,10 @@ static void the_gid_is_chosen_by_kind_in_a_table_with_holes(void **state UNUSED)
 static void both_addresses_may_be_stale_at_first_contact(void **state UNUSED)
 {
     start_pair((struct softib_config){0});
-    softib_change_lid(port_at(0, 0, 1));
-    softib_change_lid(port_at(1, 0, 1));
-    simulation_run_for(SECOND);
+    for (int change = 0; change < 10; change++) {
+        softib_change_lid(port_at(change % 2, 0, 1));
+        simulation_run_for(SECOND);
+    }
     assert_in_range(simulation_exchange(), SECOND, 5 * SECOND);
     simulation_end();
 }

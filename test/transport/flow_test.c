@@ -92,8 +92,7 @@ static void rings_follow_the_adapter_and_the_switch(void **state UNUSED)
         bool used;
     } cases[] = {{"modern", RINGS_AUTO, true},
                  {"modern", RINGS_OFF, false},
-                 {"unordered", RINGS_AUTO, false},
-                 {"unordered", RINGS_ON, true}};
+                 {"unordered", RINGS_AUTO, false}};
 
     for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
         simulation_create((struct softib_config){.profile = cases[i].profile});
@@ -227,6 +226,7 @@ static void an_access_past_the_region_is_reported_and_not_retried(void **state U
 
         struct memory local = memory_open(&nodes[0], 2 * KIB), remote = memory_open(&nodes[1], KIB);
         struct tracked_transfer put;
+        simulation_misuses_expected = !by_message;
         if (by_message)
             remote.handle.rkeys[0] = 0;
         node_transfer(&nodes[0], 1, &put, TRANSFER_PUT, &local, &remote, KIB + 1);

@@ -14,6 +14,7 @@
 struct node nodes[MAX_NODES];
 char simulation_context[256];
 bool simulation_is_verbose;
+unsigned simulation_misuses_expected;
 
 int node_count;
 static uint64_t seed, idle_since;
@@ -49,19 +50,29 @@ static size_t resolve(void *context UNUSED, uint64_t name, uint8_t address[WIRE_
     return nodes[name].address_length;
 }
 
-static void republish(void *context)
-{
-    struct node *node = context;
+/* The runtime's name service, in which nothing is ever replaced. */
+static struct edition {
+    char key[WIRE_MAX_KEY];
+    uint8_t address[WIRE_MAX_ADDRESS];
+    size_t length;
+} editions[256];
+static unsigned edition_count;
 
-    node->fresh_length = transport_address(node->transport, node->fresh_address);
+static void republish(void *context, const char *key)
+{
+    struct edition *edition = &editions[edition_count++];
+
+    EXPECT(edition_count <= ARRAY_LENGTH(editions), "too many addresses were published");
+    snprintf(edition->key, sizeof edition->key, "%s", key);
+    edition->length = transport_address(((struct node *)context)->transport, edition->address);
 }
 
-static bool refresh(void *context, uint64_t name)
+static bool refresh(void *context, uint64_t name, const char *key)
 {
-    struct node *node = context;
-
-    transport_learn_address(node->transport, name, nodes[name].fresh_address,
-                            nodes[name].fresh_length);
+    for (const struct edition *edition = editions; edition < editions + edition_count; edition++)
+        if (strcmp(edition->key, key) == 0)
+            transport_learn_address(((struct node *)context)->transport, name, edition->address,
+                                    edition->length);
     return true;
 }
 
@@ -104,6 +115,7 @@ void simulation_create(struct softib_config fabric)
     node_count = fabric.hosts;
     seed = fabric.seed;
     idle_since = 0;
+    edition_count = simulation_misuses_expected = 0;
     for (int i = 0; i < node_count; i++) {
         struct log log = log_of(&nodes[i]);
 
@@ -199,7 +211,7 @@ void simulation_end(void)
     }
 
     struct softib_stats left = softib_stats();
-    EXPECT(left.misuses == 0, "a verb was misused: %s", softib_misuse(0));
+    EXPECT(left.misuses == simulation_misuses_expected, "a verb was misused: %s", softib_misuse(0));
     EXPECT(left.orphans + left.contexts + left.pds + left.mrs + left.cqs + left.srqs + left.qps +
                    left.ahs + left.registered_bytes ==
                0,

@@ -21,10 +21,9 @@ struct node {
     struct transport *transport; /* NULL before it starts and after it stops */
     struct async_base base;
     struct config config;
-    bool is_asleep; /* outside MPI */
-    /* As the runtime holds them: the first, and the newest. */
-    uint8_t address[WIRE_MAX_ADDRESS], fresh_address[WIRE_MAX_ADDRESS];
-    size_t address_length, fresh_length;
+    bool is_asleep;                    /* outside MPI */
+    uint8_t address[WIRE_MAX_ADDRESS]; /* as first published */
+    size_t address_length;
     char notices[16 * KIB], failure[LOG_TEXT_SIZE];
 
     /* Numbered messages, whose content and order every receiver checks. */
@@ -40,6 +39,7 @@ _Noreturn void simulation_fail(const char *format, ...) PRINTF_LIKE(1);
 #define EXPECT(condition, ...) ((condition) ? (void)0 : simulation_fail(__VA_ARGS__))
 extern char simulation_context[256];
 extern bool simulation_is_verbose;
+extern unsigned simulation_misuses_expected;
 
 /* Creates the fabric, and a node with default settings for each host. None is started yet. */
 void simulation_create(struct softib_config fabric);
