@@ -10,6 +10,7 @@ struct listed_gid {
     unsigned index;
     const char *kind;
     char address[INET6_ADDRSTRLEN], netdev[IF_NAMESIZE];
+    bool is_best;
     const char *problem; /* NULL if a job may use it */
 };
 
@@ -54,6 +55,7 @@ static void find_gids(struct listed_port *listed, struct ibv_context *context,
         *gid = (struct listed_gid){.index = index,
                                    .kind = gid_kind_name(gid_kind_of(&entry)),
                                    .problem = gid_problem(port, &entry, config)};
+        gid->is_best = !gid->problem && port->port.gids[0].index == index;
         snprintf(gid->address, sizeof gid->address, "%s", gid_format(&entry.gid, address));
         if (!if_indextoname(entry.ndev_ifindex, gid->netdev))
             gid->netdev[0] = '\0';
@@ -135,7 +137,10 @@ static void print_port(const struct listed_port *listed)
 
         snprintf(label, sizeof label, "  GID %-3u   ", gid->index % 1000);
         print_folded(stdout, label, "%s (%s%s%s): %s%s", gid->address, gid->kind,
-                     gid->netdev[0] ? ", " : "", gid->netdev, gid->problem ? "not used: " : "used",
+                     gid->netdev[0] ? ", " : "", gid->netdev,
+                     gid->problem   ? "not used: "
+                     : gid->is_best ? "first choice"
+                                    : "fallback",
                      gid->problem ? gid->problem : "");
     }
 }
@@ -151,6 +156,7 @@ static void write_gids(struct json *json, const struct listed_port *listed)
         json_string(json, "type", gid->kind);
         json_string(json, "netdev", gid->netdev[0] ? gid->netdev : NULL);
         json_boolean(json, "used", !gid->problem);
+        json_boolean(json, "first_choice", gid->is_best);
         json_string(json, "reason", gid->problem);
         json_close(json, '}');
     }

@@ -163,14 +163,14 @@ static void watch(void *argument)
     struct soak *soak = argument;
     uint32_t duration = soak->tool->options.duration;
 
+    traffic_review(soak->traffic);
     look_at_transport(soak);
     show_rails(soak);
     if (soak->traffic->stalled_for >= soak->patience && !soak->told_of_silence) {
         tell(soak, "silence", NULL, "no answer comes; still waiting", NAN);
         soak->told_of_silence = true;
     }
-    soak->traffic->is_stopped |= tool_is_interrupted() || !soak->tool->channel.stream ||
-                                 (duration && soak->totals.seconds >= duration);
+    soak->traffic->is_stopped |= duration && soak->totals.seconds >= duration;
     async_timer_start(&soak->tool->base, soak->timer, WATCH_INTERVAL);
 }
 
@@ -183,6 +183,7 @@ static bool check(void *context, enum operation operation, size_t size)
     if (!exercise_check(traffic, operation, size))
         return false;
     soak->totals.checks++;
+    traffic_review(traffic);
     look_at_transport(soak);
 
     double stall = (double)traffic->longest_stall / SECOND;
@@ -217,7 +218,8 @@ void soak_run(struct attempt *attempt)
     start_listening(&soak);
     report_soak_start(&tool->report);
 
-    soak.start = soak.shown_at = async_now(&tool->base);
+    soak.start = soak.shown_at = traffic->reviewed_at = async_now(&tool->base);
+    traffic->longest_stall = traffic->stalled_for = 0;
     watch(&soak);
     while (exercise_each(&tool->options, check, &soak))
         continue;

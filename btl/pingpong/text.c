@@ -34,10 +34,22 @@ struct word bytes_word(uint64_t bytes)
     return word;
 }
 
+/* Up to the last space that fits. A word that is longer than the line is cut. */
+static size_t line_length(const char *text, size_t width)
+{
+    size_t length = strnlen(text, width + 1);
+
+    if (length <= width)
+        return length;
+    for (length = width; length > 0; length--)
+        if (text[length] == ' ')
+            return length;
+    return width;
+}
+
 void print_folded(FILE *file, const char *label, const char *format, ...)
 {
     int indent = (int)strlen(label);
-    size_t width = COLUMNS - indent;
     char text[2 * LOG_TEXT_SIZE];
     va_list arguments;
 
@@ -45,14 +57,13 @@ void print_folded(FILE *file, const char *label, const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
 
-    const char *rest = text;
+    size_t start = 0;
     do {
-        const char *space = strlen(rest) > width ? memrchr(rest, ' ', width + 1) : NULL;
-        size_t length = space ? (size_t)(space - rest) : strnlen(rest, width);
+        size_t length = line_length(text + start, COLUMNS - indent);
 
-        fprintf(file, "%-*s%.*s\n", indent, rest == text ? label : "", (int)length, rest);
-        rest += length + (space != NULL);
-    } while (*rest);
+        fprintf(file, "%-*s%.*s\n", indent, start ? "" : label, (int)length, text + start);
+        start += length + (text[start + length] == ' ');
+    } while (text[start]);
 }
 
 void copy_escaped(char *to, size_t size, const char *from, size_t length)

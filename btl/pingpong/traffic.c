@@ -252,11 +252,11 @@ void traffic_review(struct traffic *traffic)
     uint64_t now = async_now(&traffic->tool->base);
     int64_t distance = distance_covered(traffic);
 
+    /* A longer gap means that this process was not running, which is not the path's fault. */
+    traffic->stalled_for += MIN(now - traffic->reviewed_at, 2 * SECOND);
+    traffic->longest_stall = MAX(traffic->longest_stall, traffic->stalled_for);
     if (traffic->steps || distance > traffic->furthest)
         traffic->stalled_for = 0;
-    else /* a longer gap means that this process was not running, which is not the path's fault */
-        traffic->stalled_for += MIN(now - traffic->reviewed_at, 2 * SECOND);
-    traffic->longest_stall = MAX(traffic->longest_stall, traffic->stalled_for);
     traffic->furthest = traffic->steps ? distance : MAX(traffic->furthest, distance);
     traffic->steps = 0;
     traffic->reviewed_at = now;

@@ -48,7 +48,7 @@ struct traffic {
     uint64_t transfers_started, transfers_done;
     uint64_t seed, atomics;
 
-    /* Stalls, in microseconds. */
+    /* Stalls, in microseconds, as exact as the reviews are frequent. */
     uint64_t patience; /* 0: no limit */
     uint64_t stalled_for, longest_stall, reviewed_at;
     uint64_t steps; /* of ours, forwards */

@@ -61,7 +61,7 @@ class Kernel(ClusterCase):
     def test_soak_through_a_pulled_cable(self) -> None:
         server = self.remote_server()
         client = self.tool("--soak", "--sizes", "32K:256K", "--port", server.port, "node1")
-        client.await_text("Soaking")
+        client.await_text("rxe0:1 connected")
         self.assertEqual(len(os.listdir(f"/proc/{client.child.pid}/task")), 1)
         self.change("ip link set rail0 down", "ip link set rail0 up")
         client.await_text("rxe0:1 event: port error")

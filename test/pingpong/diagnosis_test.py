@@ -108,17 +108,18 @@ class Soak(Case):
     @on_softib()
     def test_cable_pulled_from_the_only_port(self) -> None:
         server = self.server()
-        client = self.client(server, "--soak")
+        client = self.client(server, "--soak", *SOON)
         client.await_text("Soaking")
         for end in (server, client):
             self.assertEqual(len(os.listdir(f"/proc/{end.child.pid}/task")), 1)
         softib("port", "0/softib0:1", "down")
         client.await_text("softib0:1 event: port error")
-        client.await_text("softib0:1 fault")
+        # By then, the end that was sending has run out of retries.
+        client.await_text("silence")
         client.await_text("softib0:1 down")
         softib("port", "0/softib0:1", "up")
-        # The connection is given up only after 0.94 s of retries.
-        self.assertGreater(float(client.await_text(r"repair: .* stalled for ([\d.]+) s")), 0.5)
+        client.await_text("fault: a connection was lost")
+        self.assertGreaterEqual(float(client.await_text(r"repair: .* for ([\d.]+) s")), 2)
         client.child.send_signal(signal.SIGINT)
         text = client.expect_exit("degraded")
         self.assertIn("all data was right", text)

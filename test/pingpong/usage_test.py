@@ -112,6 +112,11 @@ class Usage(Case):
         self.assertIn("if_include", unwanted["reason"])
         self.assert_fits_terminal(self.tool("--list").expect_exit("healthy"))
 
+    @on_softib("--profile", "roce")
+    def test_list_names_the_best_gid(self) -> None:
+        gids = self.tool("--list", "--json").expect("healthy")["ports"][0]["gids"]
+        self.assertEqual([gid["type"] for gid in gids if gid["first_choice"]], ["RoCE v2 IPv4"])
+
     def test_list_shows_what_an_adapter_lacks(self) -> None:
         for profile, feature in [("no-srq", "srq"), ("no-inline", "inline"), ("roce", "apm"),
                                  ("no-atomics", "atomics"), ("unordered", "ordered_placement")]:
