@@ -7,6 +7,8 @@ test_case repair-silent-loss --adapters 2 -- either_rail_fails cable cut mend
 test_case repair-one-way-loss --adapters 2 -- either_rail_fails cable cut-in mend
 test_case repair-broken-objects -- broken_objects
 test_case repair-lost-adapter --adapters 2 -- lost_adapter
+test_case repair-only-adapter-lost -- only_adapters_lost 1
+test_case repair-both-adapters-lost -- only_adapters_lost 0 1
 test_case repair-changed-lid -- changed_address lid change
 test_case repair-changed-gid --profile roce -- changed_address gid remove restore
 test_case repair-before-first-contact --adapters 2 -- fault_before_first_contact
@@ -67,6 +69,19 @@ lost_adapter() {
     survive "the first adapter lost" softib adapter 1/softib0 lose
     softib adapter 1/softib0 restore
     survive "the second adapter lost" softib adapter 1/softib1 lose
+    stop_traffic
+    expect_used repairs
+}
+
+# only_adapters_lost HOST...: each comes back with a new address for handshakes.
+only_adapters_lost() {
+    local host
+    start_full_traffic
+    expect_progress
+    for host; do softib adapter "$host/softib0" lose; done
+    await_message waiting
+    for host; do softib adapter "$host/softib0" restore; done
+    expect_progress
     stop_traffic
     expect_used repairs
 }

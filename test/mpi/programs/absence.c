@@ -79,6 +79,14 @@ static void stay_in_mpi(double seconds)
         poke_mpi();
 }
 
+static void await_more_events(unsigned long long before)
+{
+    for (double end = MPI_Wtime() + EVENT_PATIENCE_SECONDS; read_counter("events") == before;) {
+        REQUIRE(MPI_Wtime() < end, "an event was never handled");
+        poke_mpi();
+    }
+}
+
 /* An event that arrives outside MPI waits, so nothing but this thread's progress can handle it. */
 static void await_event(void)
 {
@@ -89,10 +97,7 @@ static void await_event(void)
     await_flag("caused");
     usleep(EVENT_SETTLE_MS * MILLISECOND);
     REQUIRE(read_counter("events") == before, "an event was handled outside MPI");
-    for (double end = MPI_Wtime() + EVENT_PATIENCE_SECONDS; read_counter("events") == before;) {
-        REQUIRE(MPI_Wtime() < end, "an event was never handled");
-        poke_mpi();
-    }
+    await_more_events(before);
 }
 
 void check_events(long events)
@@ -101,6 +106,27 @@ void check_events(long events)
     for (long i = 0; rank == 0 && i < events; i++)
         await_event();
     converse(partner(), rank < partner(), 1, MPI_COMM_WORLD);
+}
+
+/* Messages pile up at a rank that is away, until its shared receive queue reports its limit. */
+void check_backlog(long messages)
+{
+    int peer = partner();
+
+    converse(peer, rank < peer, 0, MPI_COMM_WORLD);
+    if (rank < peer) {
+        await_flag("away");
+        for (long i = 0; i < messages; i++)
+            send_checked(KIB, seed_of(rank, peer, i), peer, MPI_COMM_WORLD);
+        return;
+    }
+    unsigned long long before = read_counter("events");
+
+    raise_flag("away");
+    sleep(INCAST_SLEEP_SECONDS);
+    for (long i = 0; i < messages; i++)
+        receive_checked(KIB, seed_of(peer, rank, i), peer, MPI_COMM_WORLD);
+    await_more_events(before);
 }
 
 /* Each rank's last act is a send, so it reaches MPI_Finalize with that unacknowledged. */
