@@ -16,8 +16,7 @@ test_case error-required -- required_ends_the_job
 
 # A job that can fall back to TCP.
 fallback_job() {
-    OMPI_MCA_btl=self,verbs,tcp OMPI_MCA_btl_tcp_if_include=lo \
-        any_job 2 "$@" "$programs/mpi-check" collectives=100
+    OMPI_MCA_btl=self,verbs,tcp any_job 2 "$@" "$programs/mpi-check" collectives=100
 }
 
 # With the wrapper's own choice of transports, and no fabric preloaded.

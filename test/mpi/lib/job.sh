@@ -14,6 +14,11 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_btl=self,verbs OMPI_MCA_osc=rdma OMPI_MCA_btl_verbs_stats=1
 export OMPI_MCA_mpi_yield_when_idle=1
 
+# Open MPI 5 puts NUL bytes after its messages, and grep would take the file for a binary one.
+grep() {
+    command grep -a "$@"
+}
+
 is_openmpi5() {
     [ -x "$programs/sessions" ]
 }

@@ -82,7 +82,7 @@ run_case() {
     echo "$verdict $number - $name ($((SECONDS - start)) s)"
     sed -n 's/^figure: /#   /p' "$folder/log"
     [ "$verdict" != ok ] || return 0
-    (cd "$folder" && tail -v -n 25 log out err 2>/dev/null) | sed 's/^/#   /'
+    (cd "$folder" && tail -v -n 25 log out err 2>/dev/null) | tr -d '\0' | sed 's/^/#   /'
     return 1
 }
 
