@@ -9,7 +9,7 @@ PATH=$PATH:/usr/sbin:/sbin
 build_packages=(gcc libc6-dev meson ninja-build pkgconf libibverbs-dev librdmacm-dev
     ibverbs-providers libevent-dev libhwloc-dev libopenmpi-dev libpmix-dev openmpi-bin)
 test_packages=(ibverbs-utils perftest netpipe-openmpi hpcc valgrind strace iproute2
-    procps python3)
+    procps python3 git xz-utils build-essential debhelper)
 lint_packages=(clang-format clang-tidy shellcheck mypy flake8)
 cluster_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils iproute2)
 tree_packages=(debootstrap debian-archive-keyring)
