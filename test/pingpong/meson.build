@@ -39,7 +39,7 @@ foreach version, choice : {
       choice.get(2, []),
     ],
     depends: [pingpong, async_real_events],
-    suite: ['cluster', 'pingpong-cluster'],
+    suite: ['cluster', 'soft-roce'],
     is_parallel: false,
     timeout: 900,
   )

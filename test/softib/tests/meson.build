@@ -81,7 +81,7 @@ test(
   find_program(meson.project_source_root() / 'scripts/cluster'),
   args: ['-n', '1', '-t', '240', '-w', meson.current_build_dir(), softib_conformance.full_path()],
   depends: softib_conformance,
-  suite: 'cluster',
+  suite: ['cluster', 'soft-roce'],
   is_parallel: false,
   timeout: 900,
 )
