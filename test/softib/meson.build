@@ -19,6 +19,7 @@ softib_model_sources = files(
   'model/send.c',
   'model/span.c',
   'model/task.c',
+  'model/xrc.c',
 )
 softib_verbs_sources = files(
   'verbs/address.c',
@@ -30,8 +31,10 @@ softib_verbs_sources = files(
   'verbs/post.c',
   'verbs/qp.c',
   'verbs/query.c',
+  'verbs/shared_qp.c',
   'verbs/srq.c',
   'verbs/unsupported.c',
+  'verbs/xrcd.c',
 )
 softib_dependencies = [ibverbs.partial_dependency(compile_args: true), threads]
 

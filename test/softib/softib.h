@@ -75,6 +75,8 @@ struct softib_stats {
     uint64_t orphans; /* objects that were still there when their context was closed */
     /* Alive now */
     uint64_t contexts, pds, mrs, cqs, channels, srqs, qps, ahs;
+    uint64_t xrcds;       /* openings of XRC domains */
+    uint64_t xrc_handles; /* on XRC receive QPs, each of which counts once in `qps` */
     uint64_t registered_bytes;
 };
 
@@ -126,16 +128,24 @@ int softib_set_subnet(struct softib_port where, int subnet);
  */
 int softib_set_adapter_lost(int host, int adapter, bool lost);
 
-enum softib_victim { SOFTIB_RC_QP, SOFTIB_UD_QP, SOFTIB_CQ, SOFTIB_SRQ };
+enum softib_victim {
+    SOFTIB_RC_QP,
+    SOFTIB_UD_QP,
+    SOFTIB_CQ,
+    SOFTIB_SRQ,
+    SOFTIB_XRC_SEND_QP,
+    SOFTIB_XRC_RECV_QP,
+};
 
 /*
  * Forces into error the adapter's `nth` working object of that kind, modulo their number; ENOENT
- * if there is none. Raises QP_FATAL, CQ_ERR or SRQ_ERR. A CQ or SRQ takes its QPs with it.
+ * if there is none. Raises QP_FATAL, CQ_ERR or SRQ_ERR. A CQ or SRQ takes its QPs with it; an
+ * XRC receive QP fails only when a request names that SRQ, or an SRQ on that CQ.
  */
 int softib_fail_object(int host, int adapter, enum softib_victim kind, unsigned nth);
 int softib_fail_qp(int host, int adapter, uint32_t qp_num);
 
-/* Faults of requests */
+/* Faults of requests. Here RC includes XRC. */
 
 /* The next RC request to leave the port is carried out, and completes with RETRY_EXC_ERR. */
 int softib_fail_after_delivery(struct softib_port where);
@@ -179,8 +189,8 @@ int softib_fail_call(int host, const char *verb, unsigned nth, int error);
 const char *softib_verb_name(unsigned index);
 
 /*
- * Draws at least `rate` faults a second from the time that an RC QP next reaches RTR, and heals
- * each within two seconds. `kinds` is a comma-separated choice, or NULL for all.
+ * Draws at least `rate` faults a second from the time that an RC or XRC QP next reaches RTR, and
+ * heals each within two seconds. `kinds` is a comma-separated choice, or NULL for all.
  */
 int softib_start_chaos(unsigned rate, const char *kinds);
 

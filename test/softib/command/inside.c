@@ -125,7 +125,8 @@ static int break_object(char **words)
 {
     struct softib_port place = parse_place(words[0], false);
 
-    return softib_fail_object(place.host, place.adapter, choose(words[1], "rc|ud|cq|srq"),
+    return softib_fail_object(place.host, place.adapter,
+                              choose(words[1], "rc|ud|cq|srq|xrc-send|xrc-recv"),
                               parse_number("the index", words[2], 0, UINT_MAX));
 }
 
@@ -218,6 +219,8 @@ static int print_stats(UNUSED char **words)
         {"srqs", stats.srqs},
         {"qps", stats.qps},
         {"ahs", stats.ahs},
+        {"xrcds", stats.xrcds},
+        {"xrc_handles", stats.xrc_handles},
         {"registered_bytes", stats.registered_bytes},
     };
 
@@ -244,7 +247,7 @@ static const struct command {
     {"mtu", 2, " PORT BYTES", set_mtu},
     {"subnet", 2, " PORT NUMBER", set_subnet},
     {"qp", 3, " ADAPTER QP_NUMBER error", break_qp},
-    {"break", 3, " ADAPTER rc|ud|cq|srq INDEX", break_object},
+    {"break", 3, " ADAPTER rc|ud|cq|srq|xrc-send|xrc-recv INDEX", break_object},
     {"request", 2, " PORT delivered|late|spare", trap_request},
     {"late", 1, " hold|release", set_late},
     {"datagrams", 3, " LOST_PERCENT REPEATED_PERCENT REORDERED_PERCENT", disturb_datagrams},

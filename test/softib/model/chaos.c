@@ -48,6 +48,22 @@ static struct softib_port name_of_port(int index)
                                 port->adapter % fabric->adapters_per_host, port->number};
 }
 
+/* A quarter go to UD, and the rest to whichever connected types the adapter has. */
+static int fail_some_qp(struct softib_port where, int detail)
+{
+    static const enum softib_victim connected[] = {SOFTIB_RC_QP, SOFTIB_XRC_SEND_QP,
+                                                   SOFTIB_XRC_RECV_QP};
+    int error = ENOENT;
+
+    if (detail % 4 == 0)
+        return softib_fail_object(where.host, where.adapter, SOFTIB_UD_QP, detail / 4);
+    for (size_t i = 0; error && i < ARRAY_LENGTH(connected); i++)
+        error =
+            softib_fail_object(where.host, where.adapter,
+                               connected[(detail % 4 + i) % ARRAY_LENGTH(connected)], detail / 4);
+    return error;
+}
+
 static int inject(enum chaos_kind kind, struct softib_port where, int detail)
 {
     switch (kind) {
@@ -64,8 +80,7 @@ static int inject(enum chaos_kind kind, struct softib_port where, int detail)
     case CHAOS_GID:
         return fabric->profile.roce ? softib_remove_gids(where) : EINVAL;
     case CHAOS_QP:
-        return softib_fail_object(where.host, where.adapter,
-                                  detail % 4 ? SOFTIB_RC_QP : SOFTIB_UD_QP, detail / 4);
+        return fail_some_qp(where, detail);
     case CHAOS_DELIVERED:
         return softib_fail_after_delivery(where);
     case CHAOS_LATE:

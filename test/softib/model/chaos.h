@@ -6,7 +6,7 @@
 
 enum { MAX_CHAOS_RATE = 10000 };
 
-/* An RC QP has reached RTR. Before the first one does, a job is still listing devices. */
+/* An RC or XRC QP has reached RTR. Before the first one does, a job is still listing devices. */
 void chaos_note_connection(void);
 void chaos_draw(void);
 void chaos_heal(const struct task *task);

@@ -1,5 +1,7 @@
 #include "cq.h"
 
+#include <errno.h>
+
 #include "event.h"
 #include "qp.h"
 #include "report.h"
@@ -7,9 +9,12 @@
 
 struct completion {
     struct block block;
-    ref_t qp;
+    ref_t qp; /* 0 for an XRC receive */
     bool is_receive;
-    struct send_position position;
+    union {
+        struct send_position position;
+        struct weak_ref xrc_srq;
+    };
     struct ibv_wc wc;
 };
 
@@ -38,13 +43,10 @@ static void notify(struct cq *cq, bool solicited)
         mailbox_post(at(cq->channel), &cq->object, 0, 0);
 }
 
-static void complete(struct cq *cq, struct qp *qp, const struct ibv_wc *wc,
-                     const struct send_position *position, bool solicited)
+static bool has_room(struct cq *cq)
 {
-    struct completion *completion;
-
     if (cq->broken)
-        return;
+        return false;
     if (cq->entries.length == cq->capacity) {
         misuse("ibv_create_cq",
                "a CQ of %u entries overran; it must hold all that can complete between polls, "
@@ -53,21 +55,37 @@ static void complete(struct cq *cq, struct qp *qp, const struct ibv_wc *wc,
         cq_break(cq);
         /* Not now, as the caller is working through one of those QPs' queues. */
         task_add(TASK_FAIL_CQ_USERS, 0, cq);
-        return;
+        return false;
     }
+    return true;
+}
+
+static void push(struct cq *cq, struct completion *completion, const struct qp *qp,
+                 const struct ibv_wc *wc, bool solicited)
+{
+    completion->wc = *wc;
+    completion->wc.qp_num = qp->object.number;
+    if (wc->status != IBV_WC_SUCCESS)
+        spoil_undefined_fields(&completion->wc);
+    fabric->stats.completions++;
+    queue_push(&cq->entries, completion);
+    notify(cq, solicited || wc->status != IBV_WC_SUCCESS);
+}
+
+static void complete(struct cq *cq, struct qp *qp, const struct ibv_wc *wc,
+                     const struct send_position *position, bool solicited)
+{
+    struct completion *completion;
+
+    if (!has_room(cq))
+        return;
     completion = block_new(sizeof(*completion), 0);
     completion->qp = ref_of(qp);
     completion->is_receive = !position;
     if (position)
         completion->position = *position;
-    completion->wc = *wc;
-    completion->wc.qp_num = qp->object.number;
-    if (wc->status != IBV_WC_SUCCESS)
-        spoil_undefined_fields(&completion->wc);
     qp->unpolled++;
-    fabric->stats.completions++;
-    queue_push(&cq->entries, completion);
-    notify(cq, solicited || wc->status != IBV_WC_SUCCESS);
+    push(cq, completion, qp, wc, solicited);
 }
 
 void cq_complete_send(struct qp *qp, const struct ibv_wc *wc, struct send_position position)
@@ -80,16 +98,42 @@ void cq_complete_receive(struct qp *qp, const struct ibv_wc *wc, bool solicited)
     complete(at(qp->recv_cq), qp, wc, NULL, solicited);
 }
 
-static void retire(struct completion *completion)
+void cq_complete_xrc_receive(const struct qp *qp, const struct srq *srq, const struct ibv_wc *wc,
+                             bool solicited)
+{
+    struct completion *completion;
+
+    if (!has_room(at(srq->cq)))
+        return;
+    completion = block_new(sizeof(*completion), 0);
+    completion->xrc_srq = weak_ref_of(srq);
+    push(at(srq->cq), completion, qp, wc, solicited);
+}
+
+static bool retire_xrc_receive(struct completion *completion)
+{
+    struct srq *srq = weak_ref_get(completion->xrc_srq);
+
+    if (srq)
+        srq->receives.slots_used--;
+    block_free(completion);
+    return srq;
+}
+
+/* Returns false if the completion's queue has gone. */
+static bool retire(struct completion *completion)
 {
     struct qp *qp = at(completion->qp);
 
+    if (!completion->qp)
+        return retire_xrc_receive(completion);
     if (completion->is_receive)
-        qp_receive_queue(qp)->slots_used--;
+        qp_receive_queue(qp, qp_srq(qp))->slots_used--;
     else
         qp->retired = completion->position;
     qp->unpolled--;
     block_free(completion);
+    return true;
 }
 
 int cq_poll(struct cq *cq, int count, struct ibv_wc *wc)
@@ -98,7 +142,10 @@ int cq_poll(struct cq *cq, int count, struct ibv_wc *wc)
 
     for (struct completion *next; polled < count && (next = queue_pop(&cq->entries));) {
         wc[polled++] = next->wc;
-        retire(next);
+        if (unlikely(!retire(next))) {
+            misuse("ibv_poll_cq", "a completion's XRC SRQ has been destroyed; drain the CQ first");
+            return -EIO;
+        }
     }
     return polled;
 }

@@ -22,11 +22,16 @@ struct send_position {
 };
 
 struct qp;
+struct srq;
 
 /* Polling the completion frees the send slots up to `position`. */
 void cq_complete_send(struct qp *qp, const struct ibv_wc *wc, struct send_position position);
 /* Polling the completion frees one receive slot. */
 void cq_complete_receive(struct qp *qp, const struct ibv_wc *wc, bool solicited);
+/* The completion is the SRQ's, and outlives the QP. */
+void cq_complete_xrc_receive(const struct qp *qp, const struct srq *srq, const struct ibv_wc *wc,
+                             bool solicited);
+/* Returns how many it polled, or -EIO. */
 int cq_poll(struct cq *cq, int count, struct ibv_wc *wc);
 void cq_erase(struct cq *cq, struct qp *qp);
 /* Loses the entries and raises CQ_ERR. The caller sees to the QPs. */

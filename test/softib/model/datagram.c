@@ -51,7 +51,7 @@ static struct qp *find_listener(const struct packet *packet)
         qp->connection.primary.address.port_num != port->number ||
         qp->connection.qkey != packet->qkey ||
         !pkey_admits(&packet->header, qp->connection.primary.pkey_index) ||
-        !qp_receive_queue(qp)->posted.length)
+        !qp_receive_queue(qp, qp_srq(qp))->posted.length)
         return NULL;
     return qp;
 }
@@ -91,7 +91,7 @@ static struct qp *deliver(const struct packet *packet, const struct request *req
 
     if (!qp)
         return NULL;
-    if (receive_prepare(qp, wc.byte_len, &buffer) != IBV_WC_SUCCESS)
+    if (receive_prepare(qp, qp_srq(qp), wc.byte_len, &buffer) != IBV_WC_SUCCESS)
         return qp;
     error = place(&buffer, header, data);
     if (error == EFAULT)
@@ -103,7 +103,7 @@ static struct qp *deliver(const struct packet *packet, const struct request *req
         return NULL;
     wc.pkey_index = qp->connection.primary.pkey_index;
     fabric->stats.bytes += request->length;
-    receive_complete(qp, &wc, request->flags & IBV_SEND_SOLICITED);
+    receive_complete(qp, qp_srq(qp), &wc, request->flags & IBV_SEND_SOLICITED);
     return NULL;
 }
 

@@ -124,7 +124,13 @@ static void raise_through_faults(struct object *subject, enum ibv_event_type typ
 
 void event_raise(struct object *subject, enum ibv_event_type type)
 {
-    raise_through_faults(subject, type, 0);
+    if (subject->context) {
+        raise_through_faults(subject, type, 0);
+        return;
+    }
+    for (struct object *hold = object_find(OBJECT_HOLD, subject->adapter, subject->number); hold;
+         hold = object_find_next(hold))
+        raise_through_faults(hold, type, 0);
 }
 
 void event_raise_on_adapter(int adapter, int port, enum ibv_event_type type)

@@ -22,7 +22,7 @@ struct event {
     struct block block;
     enum ibv_event_type type;
     int port;
-    ref_t subject; /* a QP, CQ or SRQ, or else the context */
+    ref_t subject; /* a QP, hold, CQ or SRQ, or else the context */
 };
 
 static inline struct context *context_of(const struct object *object)
@@ -30,7 +30,7 @@ static inline struct context *context_of(const struct object *object)
     return at(object->context);
 }
 
-/* Raises an async event, which a fault may drop or delay. */
+/* Raises an async event, which a fault may drop or delay. An XRC receive QP's goes to each hold. */
 void event_raise(struct object *subject, enum ibv_event_type type);
 /* `port` is 0 for an event of the whole adapter. */
 void event_raise_on_adapter(int adapter, int port, enum ibv_event_type type);

@@ -167,15 +167,21 @@ int softib_set_adapter_lost(int host, int adapter, bool lost)
 
 static bool is_victim(const struct object *object, int adapter, enum softib_victim kind)
 {
+    static const enum ibv_qp_type types[] = {
+        [SOFTIB_RC_QP] = IBV_QPT_RC,
+        [SOFTIB_UD_QP] = IBV_QPT_UD,
+        [SOFTIB_XRC_SEND_QP] = IBV_QPT_XRC_SEND,
+        [SOFTIB_XRC_RECV_QP] = IBV_QPT_XRC_RECV,
+    };
     const struct qp *qp = (const struct qp *)object;
 
-    if (object->adapter != adapter || context_of(object)->dead)
+    if (object->adapter != adapter || (object->context && context_of(object)->dead))
         return false;
     if (kind == SOFTIB_CQ)
         return !((const struct cq *)object)->broken;
     if (kind == SOFTIB_SRQ)
         return !((const struct srq *)object)->broken;
-    return qp->type == (kind == SOFTIB_RC_QP ? IBV_QPT_RC : IBV_QPT_UD) && qp_can_receive(qp);
+    return qp->type == types[kind] && qp_can_receive(qp);
 }
 
 static void fail_object(struct object *object)
@@ -203,7 +209,7 @@ int softib_fail_object(int host, int adapter, enum softib_victim kind, unsigned 
     struct object *object;
     unsigned count = 0;
 
-    if (index < 0 || (unsigned)kind > SOFTIB_SRQ)
+    if (index < 0 || (unsigned)kind > SOFTIB_XRC_RECV_QP)
         return EINVAL;
     for (object = object_first(table); object; object = object_next(object))
         count += is_victim(object, index, kind);

@@ -16,6 +16,9 @@ enum {
                    IBV_QP_MAX_QP_RD_ATOMIC,
     RC_RUNNING = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_ALT_PATH |
                  IBV_QP_PATH_MIG_STATE,
+    /* What the kernel drops from the mask of an XRC QP, which has only the other half. */
+    XRC_SEND_IGNORED = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+    XRC_RECV_IGNORED = IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY,
     UD_INIT = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
     UD_RUNNING = IBV_QP_CUR_STATE | IBV_QP_QKEY,
 };
@@ -69,14 +72,23 @@ static const char *first_attribute_name(unsigned mask)
     return bit < ARRAY_LENGTH(names) ? names[bit] : "(unknown)";
 }
 
+static unsigned ignored_attributes(const struct qp *qp)
+{
+    return qp->type == IBV_QPT_XRC_SEND   ? XRC_SEND_IGNORED
+           : qp->type == IBV_QPT_XRC_RECV ? XRC_RECV_IGNORED
+                                          : 0;
+}
+
+/* The kernel's rows for XRC are those for RC, less the ignored attributes. */
 static const struct transition *find_transition(const struct qp *qp, enum ibv_qp_state to)
 {
     static const struct transition unconditional;
+    enum ibv_qp_type type = qp->type == IBV_QPT_UD ? IBV_QPT_UD : IBV_QPT_RC;
 
     if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
         return &unconditional;
     for (size_t i = 0; i < ARRAY_LENGTH(transitions); i++)
-        if (transitions[i].type == qp->type && transitions[i].from == qp->state &&
+        if (transitions[i].type == type && transitions[i].from == qp->state &&
             transitions[i].to == to)
             return &transitions[i];
     return NULL;
@@ -94,7 +106,7 @@ static int check_transition(const struct qp *qp, enum ibv_qp_state to, unsigned 
         return EINVAL;
     if (!transition)
         return misuse(CALL, "a QP cannot go from %s to %s", from_name, to_name);
-    missing = transition->required & ~mask;
+    missing = transition->required & ~(mask | ignored_attributes(qp));
     excess = mask & ~(transition->required | transition->optional | IBV_QP_STATE);
     if (missing)
         return misuse(CALL, "%s to %s needs IBV_QP_%s", from_name, to_name,
@@ -229,7 +241,7 @@ static int apply(struct qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *
         qp_migrate(qp);
         rc_retry_now(qp);
     }
-    if (qp->type == IBV_QPT_RC && to == IBV_QPS_RTR)
+    if (qp->type != IBV_QPT_UD && to == IBV_QPS_RTR)
         chaos_note_connection();
     return 0;
 }
@@ -237,8 +249,10 @@ static int apply(struct qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
 {
     enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->state;
-    int error = check_transition(qp, to, mask);
+    int error;
 
+    mask &= ~ignored_attributes(qp);
+    error = check_transition(qp, to, mask);
     if (!error)
         error = check_ranges(attr, mask);
     if (error)

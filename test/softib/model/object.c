@@ -2,7 +2,7 @@
 
 #include "event.h"
 #include "memory.h"
-#include "qp.h"
+#include "xrc.h"
 
 /* QPs 0 and 1 belong to the subnet's management. */
 enum { FIRST_NUMBER = 0x40 };
@@ -12,9 +12,9 @@ static unsigned bucket_of(int adapter, uint32_t number)
     return (number + adapter * 61U) % OBJECT_BUCKETS;
 }
 
-void *object_find(enum object_kind kind, int adapter, uint32_t number)
+static void *find_in_chain(ref_t ref, int adapter, uint32_t number)
 {
-    for (ref_t ref = fabric->objects[kind][bucket_of(adapter, number)]; ref;) {
+    while (ref) {
         struct object *object = at(ref);
 
         if (object->number == number && object->adapter == adapter)
@@ -22,6 +22,21 @@ void *object_find(enum object_kind kind, int adapter, uint32_t number)
         ref = object->block.next;
     }
     return NULL;
+}
+
+void *object_find(enum object_kind kind, int adapter, uint32_t number)
+{
+    return find_in_chain(fabric->objects[kind][bucket_of(adapter, number)], adapter, number);
+}
+
+void *object_find_next(const struct object *object)
+{
+    return find_in_chain(object->block.next, object->adapter, object->number);
+}
+
+bool object_has_existed(enum object_kind kind, int adapter, uint32_t number)
+{
+    return number >= FIRST_NUMBER && number <= adapter_at(adapter)->last_number[kind];
 }
 
 static void *first_from(enum object_kind kind, unsigned bucket)
@@ -47,20 +62,24 @@ void *object_next(const void *object)
 }
 
 /* As on hardware, the same numbers turn up on every adapter. */
-static void enter_in_table(struct object *object)
+static uint32_t take_number(enum object_kind kind, int adapter)
 {
-    struct adapter *adapter = adapter_at(object->adapter);
-    uint32_t *last = &adapter->last_number[object->kind];
-    ref_t *bucket;
+    uint32_t *last = &adapter_at(adapter)->last_number[kind];
 
     do
         *last = MAX((*last + 1) % NUMBER_MASK, FIRST_NUMBER);
-    while (object_find(object->kind, object->adapter, *last));
-    object->number = *last;
-    bucket = &fabric->objects[object->kind][bucket_of(object->adapter, object->number)];
+    while (object_find(kind, adapter, *last));
+    return *last;
+}
+
+static void enter_in_table(struct object *object, uint32_t number)
+{
+    ref_t *bucket = &fabric->objects[object->kind][bucket_of(object->adapter, number)];
+
+    object->number = number;
     object->block.next = *bucket;
     commit_link(bucket, ref_of(object));
-    adapter->live[object->kind]++;
+    adapter_at(object->adapter)->live[object->kind]++;
 }
 
 static void remove_from_table(struct object *object)
@@ -82,11 +101,17 @@ void *context_new(struct process *process, int adapter, void *handle)
     object->process = ref_of(process);
     object->context = ref_of(object);
     object->handle = handle;
-    enter_in_table(object);
+    enter_in_table(object, take_number(OBJECT_CONTEXT, adapter));
     return object;
 }
 
 void *object_new(enum object_kind kind, size_t size, struct object *parent, void *handle)
+{
+    return object_new_numbered(kind, size, parent, handle, take_number(kind, parent->adapter));
+}
+
+void *object_new_numbered(enum object_kind kind, size_t size, struct object *parent, void *handle,
+                          uint32_t number)
 {
     struct object *object = block_new(size, 0);
 
@@ -99,7 +124,7 @@ void *object_new(enum object_kind kind, size_t size, struct object *parent, void
         object->pd = ref_of(parent);
         parent->users++;
     }
-    enter_in_table(object);
+    enter_in_table(object, number);
     return object;
 }
 
@@ -107,13 +132,17 @@ static void destroy_one(struct object *object)
 {
     /* First, so that a process that dies in here leaves nothing to be destroyed twice. */
     remove_from_table(object);
-    events_forget(object);
+    if (object->context)
+        events_forget(object);
     switch (object->kind) {
+    case OBJECT_HOLD:
+        hold_fini((struct hold *)object);
+        break;
     case OBJECT_QP:
         qp_fini((struct qp *)object);
         break;
     case OBJECT_SRQ:
-        receive_queue_clear(&((struct srq *)object)->receives);
+        srq_fini((struct srq *)object);
         break;
     case OBJECT_MR:
         region_fini((struct region *)object);

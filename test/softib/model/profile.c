@@ -7,7 +7,7 @@
 
 enum { SPEED_QDR = 4, SPEED_EDR = 32, WIDTH_4X = 2 };
 
-static const struct profile modern = {
+static const struct profile base = {
     .vendor_id = 0x02f1b0, /* a locally administered OUI, so that no client takes a vendor's path */
     .part_id = 1,
     .speed = SPEED_EDR,
@@ -26,8 +26,14 @@ static const struct profile modern = {
     .atomics = true,
 };
 
+static void make_modern(struct profile *profile)
+{
+    profile->xrc = true;
+}
+
 static void make_dual_port(struct profile *profile)
 {
+    profile->xrc = true;
     profile->ports = 2;
     profile->speed = SPEED_QDR;
     profile->mtu = IBV_MTU_2048;
@@ -96,7 +102,7 @@ static const struct {
     const char *name;
     void (*adjust)(struct profile *profile);
 } profiles[] = {
-    {"modern", NULL},
+    {"modern", make_modern},
     {"dual-port", make_dual_port},
     {"roce", make_roce},
     {"unordered", make_unordered},
@@ -114,9 +120,8 @@ bool profile_find(const char *name, struct profile *profile)
     for (size_t i = 0; i < ARRAY_LENGTH(profiles); i++) {
         if (name && strcmp(name, profiles[i].name) != 0)
             continue;
-        *profile = modern;
-        if (profiles[i].adjust)
-            profiles[i].adjust(profile);
+        *profile = base;
+        profiles[i].adjust(profile);
         return true;
     }
     return false;

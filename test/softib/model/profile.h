@@ -14,7 +14,7 @@ struct profile {
     enum ibv_mtu mtu;
     uint32_t max_qp, max_qp_wr, max_sge, max_inline, max_cqe, max_rd_atomic, max_message;
     uint32_t max_srq_wr; /* 0 without SRQs */
-    bool roce;
+    bool roce, xrc;
     bool promises_order; /* the answer of ibv_query_qp_data_in_order() */
     bool places_tail_first;
     bool atomics, swaps_atomic_replies;

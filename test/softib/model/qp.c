@@ -15,6 +15,9 @@ static void count_uses(const struct qp *qp, int change)
 void qp_init(struct qp *qp, const struct ibv_qp_init_attr *attr)
 {
     qp->type = attr->qp_type;
+    qp->peer_type = qp->type == IBV_QPT_XRC_SEND   ? IBV_QPT_XRC_RECV
+                    : qp->type == IBV_QPT_XRC_RECV ? IBV_QPT_XRC_SEND
+                                                   : qp->type;
     qp->state = IBV_QPS_RESET;
     qp->cap = attr->cap;
     qp->signals_all = attr->sq_sig_all;
@@ -36,8 +39,10 @@ void qp_reset(struct qp *qp)
     qp->state = IBV_QPS_RESET;
     qp->timer = 0;
     queue_free_all(&qp->sends);
-    cq_erase(at(qp->send_cq), qp);
-    cq_erase(at(qp->recv_cq), qp);
+    if (qp->send_cq)
+        cq_erase(at(qp->send_cq), qp);
+    if (qp->recv_cq)
+        cq_erase(at(qp->recv_cq), qp);
     receive_queue_clear(&qp->receives);
     qp->posted = qp->retired = (struct send_position){0};
     qp->connection = (struct connection){.migration = IBV_MIG_MIGRATED};

@@ -19,7 +19,7 @@ enum stall {
 struct connection {
     struct path primary, alternate; /* UD uses the primary's port and P_Key */
     bool has_alternate;
-    bool reported_bad_migration, reported_established;
+    bool reported_bad_migration, reported_established, reported_wrong_type;
     enum ibv_mig_state migration;
     enum ibv_mtu mtu;
     unsigned access;
@@ -34,9 +34,10 @@ struct connection {
 
 struct qp {
     struct object object;
-    enum ibv_qp_type type;
+    enum ibv_qp_type type, peer_type;
     enum ibv_qp_state state;
-    ref_t send_cq, recv_cq, srq;
+    ref_t send_cq, recv_cq, srq; /* XRC has only the first, and that only to send */
+    uint32_t domain;             /* of an XRC receive QP */
     struct ibv_qp_cap cap;
     bool signals_all;
 
@@ -48,9 +49,14 @@ struct qp {
     struct connection connection;
 };
 
-static inline struct receive_queue *qp_receive_queue(struct qp *qp)
+static inline struct srq *qp_srq(const struct qp *qp)
 {
-    return qp->srq ? &((struct srq *)at(qp->srq))->receives : &qp->receives;
+    return qp->srq ? at(qp->srq) : NULL;
+}
+
+static inline struct receive_queue *qp_receive_queue(struct qp *qp, struct srq *srq)
+{
+    return srq ? &srq->receives : &qp->receives;
 }
 
 static inline bool qp_can_receive(const struct qp *qp)

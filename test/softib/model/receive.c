@@ -70,12 +70,22 @@ void receive_queue_clear(struct receive_queue *queue)
     wake_starved_senders(queue);
 }
 
-enum ibv_wc_status receive_prepare(struct qp *qp, uint64_t length, struct span *buffer)
+void srq_fini(struct srq *srq)
 {
-    const struct receive *receive = at(qp_receive_queue(qp)->posted.head);
-    const char *call = qp->srq ? "ibv_post_srq_recv" : "ibv_post_recv";
-    const char *problem = resolve_local(buffer, qp->srq ? at(qp->srq) : &qp->object,
-                                        receive->entries, receive->count, IBV_ACCESS_LOCAL_WRITE);
+    receive_queue_clear(&srq->receives);
+    if (srq->xrcd) {
+        ((struct object *)at(srq->xrcd))->users--;
+        ((struct object *)at(srq->cq))->users--;
+    }
+}
+
+enum ibv_wc_status receive_prepare(struct qp *qp, struct srq *srq, uint64_t length,
+                                   struct span *buffer)
+{
+    const struct receive *receive = at(qp_receive_queue(qp, srq)->posted.head);
+    const char *call = srq ? "ibv_post_srq_recv" : "ibv_post_recv";
+    const char *problem = resolve_local(buffer, srq ? &srq->object : &qp->object, receive->entries,
+                                        receive->count, IBV_ACCESS_LOCAL_WRITE);
     struct ibv_wc wc = {.status = IBV_WC_SUCCESS};
 
     if (problem) {
@@ -87,21 +97,23 @@ enum ibv_wc_status receive_prepare(struct qp *qp, uint64_t length, struct span *
         wc.status = IBV_WC_LOC_LEN_ERR;
     }
     if (wc.status != IBV_WC_SUCCESS)
-        receive_complete(qp, &wc, false);
+        receive_complete(qp, srq, &wc, false);
     return wc.status;
 }
 
-void receive_complete(struct qp *qp, struct ibv_wc *wc, bool solicited)
+void receive_complete(struct qp *qp, struct srq *srq, struct ibv_wc *wc, bool solicited)
 {
-    struct queue *posted = &qp_receive_queue(qp)->posted;
+    struct queue *posted = &qp_receive_queue(qp, srq)->posted;
     struct receive *receive = at(posted->head);
-    struct srq *srq = at(qp->srq);
 
     wc->wr_id = receive->wr_id;
     queue_unlink(posted, NULL);
-    cq_complete_receive(qp, wc, solicited);
+    if (srq && srq->xrcd)
+        cq_complete_xrc_receive(qp, srq, wc, solicited);
+    else
+        cq_complete_receive(qp, wc, solicited);
     block_free(receive);
-    if (qp->srq && posted->length < srq->limit) {
+    if (srq && posted->length < srq->limit) {
         srq->limit = 0;
         event_raise(&srq->object, IBV_EVENT_SRQ_LIMIT_REACHED);
     }
@@ -110,5 +122,5 @@ void receive_complete(struct qp *qp, struct ibv_wc *wc, bool solicited)
 void receive_flush(struct qp *qp)
 {
     while (qp->receives.posted.length)
-        receive_complete(qp, &(struct ibv_wc){.status = IBV_WC_WR_FLUSH_ERR}, false);
+        receive_complete(qp, NULL, &(struct ibv_wc){.status = IBV_WC_WR_FLUSH_ERR}, false);
 }

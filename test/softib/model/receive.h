@@ -16,22 +16,26 @@ struct srq {
     struct receive_queue receives;
     uint32_t limit; /* 0 when not armed */
     bool broken;
+    ref_t xrcd, cq; /* 0 but for XRC */
 };
 
 struct qp;
 
 int receive_post(struct receive_queue *queue, const char *call, const struct ibv_recv_wr *wr);
 void receive_queue_clear(struct receive_queue *queue);
+void srq_fini(struct srq *srq);
 /* Has rc_wake() called for `sender` when a receive is next posted. */
 void receive_queue_await(struct receive_queue *queue, const struct qp *sender);
 
 /*
  * Finds the memory of the QP's next receive, which must exist and hold `length` bytes. One that
- * will not do is completed in error, and its status returned.
+ * will not do is completed in error, and its status returned. `srq` is where it comes from: the
+ * QP's SRQ, the one that an XRC request names, or NULL.
  */
-enum ibv_wc_status receive_prepare(struct qp *qp, uint64_t length, struct span *buffer);
+enum ibv_wc_status receive_prepare(struct qp *qp, struct srq *srq, uint64_t length,
+                                   struct span *buffer);
 /* Completes the QP's next receive with `wc`, whose wr_id it fills in. */
-void receive_complete(struct qp *qp, struct ibv_wc *wc, bool solicited);
+void receive_complete(struct qp *qp, struct srq *srq, struct ibv_wc *wc, bool solicited);
 /* Flushes the QP's own receives; those of an SRQ stay for its other QPs. */
 void receive_flush(struct qp *qp);
 

@@ -67,6 +67,8 @@ struct softib_stats softib_stats(void)
         stats.channels += live[OBJECT_CHANNEL];
         stats.srqs += live[OBJECT_SRQ];
         stats.qps += live[OBJECT_QP];
+        stats.xrcds += live[OBJECT_XRCD];
+        stats.xrc_handles += live[OBJECT_HOLD];
         stats.ahs += live[OBJECT_AH];
     }
     return stats;

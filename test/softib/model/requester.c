@@ -1,4 +1,4 @@
-/* The sending end of RC: acknowledgements, retries, and migration when they run out. */
+/* The sending end of RC and XRC: acknowledgements, retries, and migration when they run out. */
 #include "task.h"
 #include "transport.h"
 
@@ -39,6 +39,7 @@ static bool launch(const struct qp *qp, uint64_t payload, struct packet *packet)
 
     packet->source_qpn = qp->object.number;
     packet->dest_qpn = connection->dest_qpn;
+    packet->dest_type = qp->peer_type;
     packet->qkey = 0;
     packet->mtu = connection->mtu;
     packet->migration_request = connection->migration == IBV_MIG_MIGRATED;
@@ -113,7 +114,7 @@ static void wait_for_receive(struct qp *qp, struct qp *responder)
     connection->last_rnr_time = fabric_now();
     if (connection->rnr_retry == UNLIMITED_RNR_RETRIES) {
         if (!connection->awaits_receive)
-            receive_queue_await(qp_receive_queue(responder), qp);
+            receive_queue_await(rc_empty_queue(responder, at(qp->sends.head)), qp);
         connection->awaits_receive = true;
         stall(qp, STALL_STARVED, roundup(STARVED_CHECK, connection->rnr_delay));
     } else if (connection->rnr_retries++ < connection->rnr_retry) {

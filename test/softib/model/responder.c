@@ -1,11 +1,11 @@
-/* The receiving end of RC: which packets a QP takes, and what it does for each request. */
+/* The receiving end of RC and XRC: which packets a QP takes, and what it does for each request. */
 #include <byteswap.h>
 #include <errno.h>
 
 #include "event.h"
 #include "memory.h"
 #include "report.h"
-#include "transport.h"
+#include "xrc.h"
 
 struct qp *rc_find_destination(const struct packet *packet)
 {
@@ -14,7 +14,12 @@ struct qp *rc_find_destination(const struct packet *packet)
     if (packet->header.port < 0)
         return NULL;
     qp = object_find(OBJECT_QP, port_at(packet->header.port)->adapter, packet->dest_qpn);
-    return qp && qp->type == IBV_QPT_RC && qp_can_receive(qp) ? qp : NULL;
+    if (!qp || !qp_can_receive(qp))
+        return NULL;
+    if (likely(qp->type == packet->dest_type))
+        return qp;
+    xrc_explain_wrong_type(qp, packet);
+    return NULL;
 }
 
 static bool follow_migration(struct qp *qp, const struct packet *packet)
@@ -63,7 +68,7 @@ static enum verdict verdict_of_copy(const struct packet *packet, int error)
     return error ? VERDICT_LOCAL_FAULT : VERDICT_DONE;
 }
 
-static void complete_receive(struct qp *qp, const struct packet *packet,
+static void complete_receive(struct qp *qp, struct srq *srq, const struct packet *packet,
                              const struct request *request)
 {
     struct ibv_wc wc = {
@@ -71,18 +76,19 @@ static void complete_receive(struct qp *qp, const struct packet *packet,
         .byte_len = request->length,
         .imm_data = request->immediate,
         .wc_flags = has_immediate(request->opcode) ? IBV_WC_WITH_IMM : 0,
+        .src_qp = request->srq_number,
         .slid = packet->header.slid,
         .sl = packet->header.sl,
     };
 
-    receive_complete(qp, &wc, request->flags & IBV_SEND_SOLICITED);
+    receive_complete(qp, srq, &wc, request->flags & IBV_SEND_SOLICITED);
 }
 
-static enum verdict take_send(struct qp *qp, const struct packet *packet,
+static enum verdict take_send(struct qp *qp, struct srq *srq, const struct packet *packet,
                               const struct request *request, const struct span *data)
 {
     struct span buffer;
-    enum ibv_wc_status status = receive_prepare(qp, request->length, &buffer);
+    enum ibv_wc_status status = receive_prepare(qp, srq, request->length, &buffer);
 
     if (status != IBV_WC_SUCCESS)
         return status == IBV_WC_LOC_LEN_ERR ? VERDICT_RECEIVE_TOO_SHORT : VERDICT_RECEIVE_UNUSABLE;
@@ -152,20 +158,22 @@ static const char *find_invalid_access(const struct qp *qp, const struct packet 
     return NULL;
 }
 
-static enum verdict access_memory(struct qp *qp, const struct packet *packet,
+static enum verdict access_memory(struct qp *qp, const struct srq *srq, const struct packet *packet,
                                   struct request *request, const struct span *data)
 {
     unsigned access = is_atomic(request->opcode)            ? IBV_ACCESS_REMOTE_ATOMIC
                       : request->opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ
                                                             : IBV_ACCESS_REMOTE_WRITE;
     const char *problem = find_invalid_access(qp, packet, request, access);
+    /* An XRC receive QP has no protection domain, and no process, of its own. */
+    const struct object *user = srq && srq->xrcd ? &srq->object : &qp->object;
     struct span target;
     int error;
 
     if (problem)
         return refuse(packet, VERDICT_INVALID_REQUEST, problem);
-    problem = resolve_remote(&target, &qp->object, request->rkey, request->remote_address,
-                             request->length, access);
+    problem = resolve_remote(&target, user, request->rkey, request->remote_address, request->length,
+                             access);
     if (problem)
         return refuse(packet, VERDICT_ACCESS_VIOLATION, problem);
     if (access == IBV_ACCESS_REMOTE_WRITE)
@@ -176,12 +184,34 @@ static enum verdict access_memory(struct qp *qp, const struct packet *packet,
     return verdict_of_copy(packet, error ? error : return_old_value(request, data));
 }
 
+/* Finds the SRQ, if any, that serves a request. Returns false if XRC names none that will do. */
+static bool choose_srq(const struct qp *qp, const struct packet *packet,
+                       const struct request *request, struct srq **srq)
+{
+    if (qp->type != IBV_QPT_XRC_RECV) {
+        *srq = qp_srq(qp);
+        return true;
+    }
+    *srq = xrc_find_srq(qp, packet, request->srq_number);
+    return *srq;
+}
+
+struct receive_queue *rc_empty_queue(struct qp *qp, const struct request *request)
+{
+    if (qp->type != IBV_QPT_XRC_RECV)
+        return qp_receive_queue(qp, qp_srq(qp));
+    return qp_receive_queue(qp, object_find(OBJECT_SRQ, qp->object.adapter, request->srq_number));
+}
+
 /* A repeated read is read again, and a repeated atomic gets its first answer. */
 static enum verdict answer_duplicate(struct qp *qp, const struct packet *packet,
                                      struct request *request, const struct span *data)
 {
+    struct srq *srq;
+
     if (request->opcode == IBV_WR_RDMA_READ)
-        return access_memory(qp, packet, request, data);
+        return choose_srq(qp, packet, request, &srq) ? access_memory(qp, srq, packet, request, data)
+                                                     : VERDICT_INVALID_SRQ;
     if (is_atomic(request->opcode))
         return verdict_of_copy(packet, return_old_value(request, data));
     return VERDICT_DONE;
@@ -194,6 +224,7 @@ enum verdict rc_respond(struct qp *qp, const struct packet *packet, struct reque
     uint32_t ahead = (request->psn - connection->expected_psn) & PSN_MASK;
     bool needs_receive = is_send(request->opcode) || has_immediate(request->opcode);
     enum verdict verdict;
+    struct srq *srq;
 
     if (ahead > PSN_MASK / 2 && !packet->late)
         return answer_duplicate(qp, packet, request, data);
@@ -202,18 +233,20 @@ enum verdict rc_respond(struct qp *qp, const struct packet *packet, struct reque
     if (packet->mtu != connection->mtu &&
         request->length > mtu_bytes(MIN(packet->mtu, connection->mtu)))
         return refuse(packet, VERDICT_INVALID_REQUEST, "the two ends have different path MTUs");
-    if (needs_receive && !qp_receive_queue(qp)->posted.length)
+    if (!choose_srq(qp, packet, request, &srq))
+        return VERDICT_INVALID_SRQ;
+    if (needs_receive && !qp_receive_queue(qp, srq)->posted.length)
         return VERDICT_NOT_READY;
 
-    verdict = is_send(request->opcode) ? take_send(qp, packet, request, data)
-                                       : access_memory(qp, packet, request, data);
+    verdict = is_send(request->opcode) ? take_send(qp, srq, packet, request, data)
+                                       : access_memory(qp, srq, packet, request, data);
     if (verdict != VERDICT_DONE)
         return verdict;
     request->delivered = true;
     connection->expected_psn = psn_after(request, packet->mtu);
     fabric->stats.bytes += request->length;
     if (needs_receive)
-        complete_receive(qp, packet, request);
+        complete_receive(qp, srq, packet, request);
     return VERDICT_DONE;
 }
 
@@ -221,7 +254,7 @@ void rc_fail_responder(struct qp *qp, enum verdict verdict)
 {
     if (qp->state == IBV_QPS_ERR)
         return;
-    if (verdict == VERDICT_ACCESS_VIOLATION)
+    if (verdict == VERDICT_ACCESS_VIOLATION || verdict == VERDICT_INVALID_SRQ)
         qp_fail(qp, IBV_EVENT_QP_ACCESS_ERR);
     else if (verdict == VERDICT_INVALID_REQUEST)
         qp_fail(qp, IBV_EVENT_QP_REQ_ERR);

@@ -1,4 +1,4 @@
-/* The send queue, as far as RC and UD share it. */
+/* The send queue, as far as RC, XRC and UD share it. */
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -104,6 +104,8 @@ int send_post(struct qp *qp, const struct ibv_send_wr *wr, const struct address_
     qp->posted.reads += is_fetch(wr->opcode);
     request->position = qp->posted;
     request->psn = qp->connection.send_psn;
+    if (qp->type == IBV_QPT_XRC_SEND)
+        request->srq_number = wr->qp_type.xrc.remote_srqn;
     queue_push(&qp->sends, request);
     fabric->stats.work_requests++;
     if (qp->state != IBV_QPS_RTS) {

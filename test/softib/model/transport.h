@@ -1,4 +1,4 @@
-/* Requests on their way: the send queue, the two ends of RC, and UD. */
+/* Requests on their way: the send queue, the two ends of RC and XRC, and UD. */
 #ifndef SOFTIB_MODEL_TRANSPORT_H
 #define SOFTIB_MODEL_TRANSPORT_H
 
@@ -14,6 +14,7 @@ struct request {
     uint32_t psn;
     __be32 immediate;
     uint32_t rkey;
+    uint32_t srq_number; /* for XRC */
     bool tail_placed;
     bool delivered; /* carried out by the responder, perhaps without the requester's knowledge */
     bool held;      /* copied into a late packet */
@@ -28,6 +29,7 @@ struct packet {
     struct header header;
     uint32_t source_qpn, dest_qpn, qkey;
     uint32_t reads_in_flight;
+    enum ibv_qp_type dest_type;
     enum ibv_mtu mtu;
     bool migration_request;
     bool late; /* its sender has given it up, and nobody is to blame for it */
@@ -49,6 +51,7 @@ enum verdict {
     VERDICT_LOCAL_FAULT,
     VERDICT_ACCESS_VIOLATION,
     VERDICT_INVALID_REQUEST,
+    VERDICT_INVALID_SRQ,
     VERDICT_RECEIVE_TOO_SHORT,
     VERDICT_RECEIVE_UNUSABLE,
 };
@@ -111,13 +114,15 @@ void rc_hold_undelivered(struct qp *qp);
 
 /* responder.c */
 
-/* The RC QP that a packet is addressed to, if it is listening. */
+/* The RC or XRC QP that a packet is addressed to, if it is listening. */
 struct qp *rc_find_destination(const struct packet *packet);
 /* Whether the QP takes a request or acknowledgement. This is what drives path migration. */
 bool rc_admit(struct qp *qp, const struct packet *packet);
 /* Carries out a request. `data` is the requester's memory; NULL if a reply would not get there. */
 enum verdict rc_respond(struct qp *qp, const struct packet *packet, struct request *request,
                         const struct span *data);
+/* Where a request that met VERDICT_NOT_READY found no receive. */
+struct receive_queue *rc_empty_queue(struct qp *qp, const struct request *request);
 /* Puts the responder in error, if the verdict calls for that. */
 void rc_fail_responder(struct qp *qp, enum verdict verdict);
 

@@ -100,6 +100,7 @@ export MPI_CHECK=$2
 checks='sizes flood=3000 datatypes collectives remap fork'
 run_cases devinfo asyncwatch \
     'pair ibv_'{rc,ud,srq}'_pingpong -c' 'pair ibv_rc_pingpong -c -e' \
+    'pair ibv_xsrq_pingpong -n 1000'{,' -e'} 'pair ib_'{write_bw,read_lat}' -F -c XRC' \
     'pair ib_'{send,write,read}_{lat,bw}' -F' 'pair ib_atomic_lat -F' under_callgrind \
     "openib 2 $checks" "ucx rc_verbs,ud_verbs $checks" "ucx ud_verbs $checks" \
     'openib 64 collectives=100'

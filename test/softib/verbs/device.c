@@ -117,6 +117,12 @@ EXPORTED struct ibv_context *ibv_open_device(struct ibv_device *device)
     handle->verbs.sz = sizeof(handle->verbs);
     handle->verbs.query_port = verbs_query_port;
     handle->verbs.query_device_ex = verbs_query_device_ex;
+    handle->verbs.open_xrcd = verbs_open_xrcd;
+    handle->verbs.close_xrcd = verbs_close_xrcd;
+    handle->verbs.create_srq_ex = verbs_create_srq_ex;
+    handle->verbs.get_srq_num = verbs_get_srq_num;
+    handle->verbs.create_qp_ex = verbs_create_qp_ex;
+    handle->verbs.open_qp = verbs_open_qp;
     verbs = &handle->verbs.context;
     verbs->device = device;
     verbs->cmd_fd = -1;

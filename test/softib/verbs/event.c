@@ -88,7 +88,7 @@ static bool fetch_async_event(struct ibv_context *context, struct ibv_async_even
         return false;
     subject = at(event.subject);
     *verbs = (struct ibv_async_event){.event_type = event.type};
-    if (subject->kind == OBJECT_QP)
+    if (subject->kind == OBJECT_QP || subject->kind == OBJECT_HOLD)
         verbs->element.qp = subject->handle;
     else if (subject->kind == OBJECT_CQ)
         verbs->element.cq = subject->handle;

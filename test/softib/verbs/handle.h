@@ -23,6 +23,12 @@ struct channel_handle {
     ref_t ref;
 };
 
+struct xrcd_handle {
+    struct ibv_xrcd verbs;
+    ref_t ref;
+    int inode_fd; /* or -1 */
+};
+
 void report_stale_handle(void) __attribute__((noreturn));
 
 static inline void *object_behind(const void *handle, ref_t ref)
@@ -44,6 +50,11 @@ static inline struct context *context_behind(struct ibv_context *verbs)
 static inline struct mailbox *channel_behind(struct ibv_comp_channel *verbs)
 {
     return object_behind(verbs, ((struct channel_handle *)verbs)->ref);
+}
+
+static inline struct xrcd *xrcd_behind(struct ibv_xrcd *verbs)
+{
+    return object_behind(verbs, ((struct xrcd_handle *)verbs)->ref);
 }
 
 static inline int injected_error(enum verb verb, const struct object *object)
@@ -79,6 +90,12 @@ int verbs_req_notify_cq(struct ibv_cq *verbs, int solicited_only);
 int verbs_post_send(struct ibv_qp *verbs, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
 int verbs_post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int verbs_post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+struct ibv_xrcd *verbs_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *init);
+int verbs_close_xrcd(struct ibv_xrcd *verbs);
+struct ibv_srq *verbs_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init);
+int verbs_get_srq_num(struct ibv_srq *verbs, uint32_t *number);
+struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init);
+struct ibv_qp *verbs_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr);
 
 /* Gives a new mailbox its eventfd, or destroys it and returns the error. */
 int mailbox_open(struct mailbox *mailbox, int *fd);

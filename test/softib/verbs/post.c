@@ -5,11 +5,15 @@
 static int post_one_send(struct ibv_qp *verbs, const struct ibv_send_wr *wr, bool first)
 {
     LOCK_UNTIL_RETURN();
-    struct qp *qp = OBJECT_OF(verbs);
-    int error = first ? injected_error(VERB_POST_SEND, &qp->object) : 0;
+    struct object *object = OBJECT_OF(verbs);
+    struct qp *qp = (struct qp *)object;
+    int error = first ? injected_error(VERB_POST_SEND, object) : 0;
 
     if (error)
         return error;
+    if (unlikely(object->kind == OBJECT_HOLD))
+        return misuse("ibv_post_send", "QP %#x is an XRC receive QP, and has no send queue",
+                      object->number);
     return send_post(qp, wr,
                      qp->type == IBV_QPT_UD && wr->wr.ud.ah ? OBJECT_OF(wr->wr.ud.ah) : NULL);
 }
@@ -57,6 +61,9 @@ static int post_one_receive(struct object *queue, const struct ibv_recv_wr *wr, 
 
     if (error)
         return error;
+    if (!shared && (queue->kind == OBJECT_HOLD || ((struct qp *)queue)->type == IBV_QPT_XRC_SEND))
+        return misuse("ibv_post_recv", "QP %#x is an XRC QP; receives go to an XRC SRQ",
+                      queue->number);
     return shared ? post_to_srq((struct srq *)queue, wr) : post_to_qp((struct qp *)queue, wr);
 }
 

@@ -39,7 +39,8 @@ EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_att
         .max_qp_wr = profile->max_qp_wr,
         /* Like Soft-RoCE, the RoCE profile advertises path migration and refuses it. */
         .device_cap_flags = IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_PORT_ACTIVE_EVENT |
-                            IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN,
+                            IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+                            (profile->xrc ? IBV_DEVICE_XRC : 0),
         .max_sge = profile->max_sge,
         .max_sge_rd = profile->max_sge,
         .max_cq = MANY,

@@ -1,6 +1,6 @@
 /* The verbs of shared receive queues. */
 #include "handle.h"
-#include "test/softib/model/receive.h"
+#include "test/softib/model/xrc.h"
 
 static int create_srq(struct ibv_srq *verbs, struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 {
@@ -32,6 +32,71 @@ EXPORTED struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_a
     struct ibv_srq *verbs = handle_new(sizeof(*verbs));
 
     return handle_result(verbs, verbs ? create_srq(verbs, pd, srq_init_attr) : ENOMEM);
+}
+
+static int check_xrc_srq(const struct ibv_context *context, const struct ibv_srq_init_attr_ex *init)
+{
+    enum {
+        NEEDED = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
+                 IBV_SRQ_INIT_ATTR_CQ
+    };
+
+    if (!fabric->profile.xrc || (init->comp_mask & ~NEEDED) ||
+        ((init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && init->srq_type != IBV_SRQT_XRC))
+        return EOPNOTSUPP;
+    if (init->comp_mask != NEEDED || !init->pd || !init->xrcd || !init->cq)
+        return misuse(
+            "ibv_create_srq_ex",
+            "an XRC SRQ needs its type, a PD, a domain and a CQ, each named in comp_mask");
+    if (init->pd->context != context || init->xrcd->context != context ||
+        init->cq->context != context)
+        return misuse("ibv_create_srq_ex",
+                      "the PD, the domain and the CQ must belong to this context");
+    return ((struct cq *)OBJECT_OF(init->cq))->broken ? EINVAL : 0;
+}
+
+static int create_xrc_srq(struct ibv_srq *verbs, struct ibv_context *context,
+                          struct ibv_srq_init_attr_ex *init)
+{
+    LOCK_UNTIL_RETURN();
+    struct ibv_srq_init_attr basic = {init->srq_context, init->attr};
+    int error = check_xrc_srq(context, init);
+    struct object *cq, *xrcd;
+    struct srq *srq;
+
+    if (!error)
+        error = create_srq(verbs, init->pd, &basic);
+    if (error)
+        return error;
+    init->attr = basic.attr;
+    srq = OBJECT_OF(verbs);
+    cq = OBJECT_OF(init->cq);
+    xrcd = &xrcd_behind(init->xrcd)->object;
+    cq->users++;
+    xrcd->users++;
+    srq->cq = ref_of(cq);
+    commit_link(&srq->xrcd, ref_of(xrcd));
+    return 0;
+}
+
+/* verbs.h turns a request for a basic SRQ into ibv_create_srq(). */
+struct ibv_srq *verbs_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
+{
+    struct ibv_srq *verbs = handle_new(sizeof(*verbs));
+
+    return handle_result(verbs, verbs ? create_xrc_srq(verbs, context, init) : ENOMEM);
+}
+
+/* As on mlx4, a basic SRQ has no number to give. */
+int verbs_get_srq_num(struct ibv_srq *verbs, uint32_t *number)
+{
+    LOCK_UNTIL_RETURN();
+    const struct srq *srq = OBJECT_OF(verbs);
+
+    if (!srq->xrcd)
+        return EOPNOTSUPP;
+    *number = srq->object.number;
+    return 0;
 }
 
 static int modify_srq(struct ibv_srq *verbs, const struct ibv_srq_attr *attr, int mask)
