@@ -270,6 +270,22 @@ count_work() {
     wait_until stats_match 'contexts=0 .* registered_bytes=0$'
 }
 
+# break_xrc OUTCOME ADAPTER KIND
+break_xrc() {
+    start_probe xrc
+    probe 'success, arrived'
+    stats_match ' srqs=1 qps=2 .* xrcds=1 xrc_handles=1 '
+    softib break "$2" "$3" 0
+    probe "$1"
+    kill -KILL "$PROBE_PID"
+    wait_until stats_match ' srqs=0 qps=0 .* xrcds=0 xrc_handles=0 '
+}
+
+commands_reach_xrc() {
+    inside --adapters 2 -- break_xrc 'Work Request Flushed Error, lost' 0/softib0 xrc-send
+    inside --adapters 2 -- break_xrc 'transport retry counter exceeded, lost' 0/softib1 xrc-recv
+}
+
 stats_count_and_forget_the_dead() {
     inside --adapters 2 -- count_work
 }
@@ -299,6 +315,6 @@ export SOFTIB_LIBRARY=$2 SOFTIB_PROBE=$3
 run_cases exit_status_is_the_commands signals_are_passed_on nothing_is_left_behind \
     command_dies_with_the_supervisor runs_do_not_see_each_other installed_copy_needs_no_privilege \
     other_users_are_turned_away bad_options_are_explained bad_faults_are_explained \
-    host_follows_the_rank commands_change_the_port commands_break_a_connection \
+    host_follows_the_rank commands_change_the_port commands_break_a_connection commands_reach_xrc \
     events_are_dropped_and_delayed stats_count_and_forget_the_dead chaos_reports_its_faults \
     every_profile_runs

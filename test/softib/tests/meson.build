@@ -2,6 +2,7 @@ softib_peer = declare_dependency(
   link_with: static_library(
     'softib-peer',
     'peer.c',
+    'xrc_peer.c',
     include_directories: top_include,
     dependencies: [ibverbs, cmocka],
   ),
@@ -19,6 +20,21 @@ foreach name : ['clock', 'faults', 'migration', 'profiles', 'strictness']
       dependencies: [softib_inprocess, softib_peer],
     ),
     suite: ['softib'] + (name in ['clock', 'strictness'] ? ['threads'] : []),
+    timeout: 120,
+  )
+endforeach
+
+foreach name : ['faults', 'objects', 'transfers']
+  test(
+    'softib-xrc-' + name,
+    executable(
+      'xrc_' + name + '_test',
+      'xrc_' + name + '_test.c',
+      'virtual_time.c',
+      'xrc_ranks.c',
+      dependencies: [softib_inprocess, softib_peer],
+    ),
+    suite: 'softib',
     timeout: 120,
   )
 endforeach
@@ -49,6 +65,18 @@ test(
     'run',
     '--',
     executable('process_test', 'process_test.c', 'real_time.c', 'remote.c', dependencies: softib_peer),
+  ],
+  suite: 'softib',
+  timeout: 120,
+)
+
+test(
+  'softib-xrc-processes',
+  softib,
+  args: [
+    'run',
+    '--',
+    executable('xrc_process_test', 'xrc_process_test.c', 'real_time.c', dependencies: softib_peer),
   ],
   suite: 'softib',
   timeout: 120,

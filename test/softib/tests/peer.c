@@ -104,6 +104,7 @@ void peer_close(struct peer *peer)
     require(!peer->qp || ibv_destroy_qp(peer->qp) == 0);
     require(!peer->ah || ibv_destroy_ah(peer->ah) == 0);
     require(!peer->srq || ibv_destroy_srq(peer->srq) == 0);
+    require(!peer->xrcd || ibv_close_xrcd(peer->xrcd) == 0);
     require(!peer->mr || ibv_dereg_mr(peer->mr) == 0);
     require(ibv_destroy_cq(peer->cq) == 0);
     require(ibv_destroy_comp_channel(peer->channel) == 0);
@@ -183,6 +184,8 @@ struct work work_for(const struct peer *peer, const struct peer *remote, enum ib
         .sge = {(uintptr_t)peer->buffer, length, peer->mr->lkey},
     };
 
+    if (peer->qp->qp_type == IBV_QPT_XRC_SEND)
+        work.wr.qp_type.xrc.remote_srqn = remote->srq_number;
     if (peer->qp->qp_type == IBV_QPT_UD) {
         work.wr.wr.ud.ah = peer->ah;
         work.wr.wr.ud.remote_qpn = peer->attr.dest_qp_num;

@@ -55,6 +55,8 @@ struct peer {
     struct ibv_comp_channel *channel;
     struct ibv_cq *cq;
     struct ibv_srq *srq;
+    struct ibv_xrcd *xrcd;
+    uint32_t srq_number; /* for XRC */
     struct ibv_qp *qp;
     struct ibv_ah *ah;
     struct ibv_mr *mr;

@@ -1,21 +1,27 @@
 /*
- * probe [datagram]: lets commands.sh see what a fault does. It connects softib0 to softib1 and
+ * probe [datagram|xrc]: lets commands.sh see what a fault does. It connects softib0 to softib1 and
  * prints the sender's QP number. For each line that it reads, it sends one message and prints the
  * outcome.
  */
 #include <stdio.h>
 
-#include "peer.h"
+#include "xrc_peer.h"
 
-int main(int argc, UNUSED char **argv)
+int main(int argc, char **argv)
 {
-    struct peer_options options = {.datagram = argc > 1, .device = "softib0"};
+    const char *mode = argc > 1 ? argv[1] : "";
+    struct peer_options options = {.datagram = strcmp(mode, "datagram") == 0, .device = "softib0"};
     struct peer sender, receiver;
     char line[8];
 
     peer_open(&sender, options);
     options.device = "softib1";
     peer_open(&receiver, options);
+    if (strcmp(mode, "xrc") == 0) {
+        peer_join_domain(&receiver, -1);
+        peer_create_xrc_qp(&receiver, IBV_QPT_XRC_RECV);
+        peer_create_xrc_qp(&sender, IBV_QPT_XRC_SEND);
+    }
     sender.attr.timeout = 8;
     peer_connect(&sender, &receiver);
     setlinebuf(stdout);

@@ -61,6 +61,6 @@ int end_fabric(UNUSED void **state)
         print_error("unexpected misuse: %s\n", softib_misuse(expected_misuses));
     softib_destroy();
     assert_int_equal(stats.misuses, expected_misuses);
-    assert_int_equal(stats.contexts + stats.orphans + stats.registered_bytes, 0);
+    assert_int_equal(stats.contexts + stats.qps + stats.orphans + stats.registered_bytes, 0);
     return 0;
 }
