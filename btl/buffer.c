@@ -104,5 +104,7 @@ bool buffer_pools_start(struct adapter *adapter)
 
 struct buffer *buffer_get(struct transport *transport, struct buffer_pool *pool)
 {
-    return pool->free_buffers || grow(transport, pool) ? buffer_take(pool) : NULL;
+    if (!pool->free_buffers)
+        grow(transport, pool);
+    return pool->free_buffers ? buffer_take(pool) : NULL;
 }

@@ -19,10 +19,8 @@ static struct rail_address address_of(const struct rail *rail, bool works)
     const struct adapter *adapter = rail->adapter;
     bool migrates = adapter->transport->config.apm &&
                     apm_is_offered(&adapter->abilities.attributes, &port->attributes);
-    struct rail_address address;
+    struct rail_address address = {0};
 
-    /* Padding too, as addresses are compared whole. */
-    memset(&address, 0, sizeof address);
     address.version = rail->published->address.version;
     address.qpn = rail->datagrams.qp ? rail->datagrams.qp->qp_num : 0;
     address.megabits = port->megabits;
@@ -35,11 +33,8 @@ static struct rail_address address_of(const struct rail *rail, bool works)
                     (port->attributes.flags & IBV_QPF_GRH_REQUIRED ? RAIL_NEEDS_GRH : 0) |
                     (migrates ? RAIL_MIGRATES : 0);
     address.gid_count = port->gid_count;
-    for (unsigned i = 0; i < port->gid_count; i++) {
-        address.gids[i].value = port->gids[i].gid.value;
-        address.gids[i].kind = port->gids[i].gid.kind;
-        address.gids[i].prefix_length = port->gids[i].gid.prefix_length;
-    }
+    for (unsigned i = 0; i < port->gid_count; i++)
+        address.gids[i] = port->gids[i].gid;
     return address;
 }
 
@@ -105,8 +100,20 @@ static void tell_peers(struct rail *rail, const struct port *before, bool addres
 /* Whether a peer that knows only `known` would send to the wrong place. */
 static bool has_moved(const struct rail_address *known, const struct rail_address *now)
 {
-    return known->qpn != now->qpn || known->lid != now->lid ||
-           memcmp(known->gids, now->gids, sizeof now->gids) != 0;
+    bool moved = known->qpn != now->qpn || known->lid != now->lid;
+
+    for (unsigned i = 0; i < PORT_MAX_GIDS; i++)
+        moved |= !gid_equal(&known->gids[i], &now->gids[i]);
+    return moved;
+}
+
+static bool has_other_indices(const struct port *port, const struct port *before)
+{
+    bool differs = port->pkey_index != before->pkey_index;
+
+    for (unsigned i = 0; i < PORT_MAX_GIDS; i++)
+        differs |= port->gids[i].index != before->gids[i].index;
+    return differs;
 }
 
 void rail_query(struct rail *rail)
@@ -127,13 +134,12 @@ void rail_query(struct rail *rail)
         rail->datagrams.is_broken = true;
 
     struct rail_address address = address_of(rail, !problem);
-    bool changed = memcmp((const void *)&address, published, sizeof address) != 0;
-    if (!changed && adapter_is_open(adapter) && rail->port.pkey_index == before.pkey_index &&
-        memcmp((const void *)rail->port.gids, before.gids, sizeof before.gids) == 0)
+    bool changed = !wire_rails_equal(&address, published);
+    if (!changed && adapter_is_open(adapter) && !has_other_indices(&rail->port, &before))
         return;
     address.version += changed;
     rail->is_unpublished |= has_moved(published, &address);
-    memcpy(published, &address, sizeof address);
+    *published = address;
     track_working_ports(transport);
     report_state(rail, problem);
     tell_peers(rail, &before, changed);

@@ -30,7 +30,8 @@ bool remote_ask(struct endpoint *endpoint)
     const struct transfer *transfer = piece->transfer;
     struct control request = {
         .type = types[transfer->kind],
-        .access = {le64toh(transfer->handle.key), transfer->remote + piece->offset},
+        .access = {.key = le64toh(transfer->handle.key),
+                   .address = transfer->remote + piece->offset},
     };
     if (transfer->kind == TRANSFER_PUT) {
         request.data = (char *)transfer->local + piece->offset;

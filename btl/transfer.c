@@ -138,7 +138,7 @@ static void post(struct channel *channel, struct piece *piece)
         .wr.rdma = {transfer->remote + piece->offset, rkey},
     };
 
-    if (transfer_is_atomic(transfer)) {
+    if (piece->result) {
         bool adds = transfer->kind == TRANSFER_FETCH_ADD;
 
         range.addr = (uintptr_t)piece->result->data;

@@ -65,7 +65,7 @@ size_t transport_close(struct transport *transport);
 
 /* Returns the length. */
 size_t transport_address(const struct transport *transport, uint8_t address[WIRE_MAX_ADDRESS]);
-void transport_learn_address(struct transport *transport, uint64_t name, const void *address,
+void transport_learn_address(struct transport *transport, uint64_t name, const void *bytes,
                              size_t length);
 
 /*

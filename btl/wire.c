@@ -26,10 +26,10 @@ static void code_bytes(struct codec *codec, void *field, size_t size)
     require(codec, size <= codec->size - codec->at);
     if (codec->failed)
         return;
-    if (codec->input)
-        memcpy(field, codec->input + codec->at, size);
-    else
+    if (codec->output)
         memcpy(codec->output + codec->at, field, size);
+    else if (codec->input)
+        memcpy(field, codec->input + codec->at, size);
     codec->at += size;
 }
 
@@ -207,6 +207,22 @@ const char *wire_edition_key(uint64_t nonce, uint32_t edition, char key[WIRE_MAX
 {
     snprintf(key, WIRE_MAX_KEY, "btl.verbs.%016" PRIx64 ".%" PRIu32, nonce, edition);
     return key;
+}
+
+static size_t encode_rail(struct rail_address rail, uint8_t bytes[WIRE_MAX_CONTROL])
+{
+    struct codec codec = {.output = bytes, .size = WIRE_MAX_CONTROL};
+
+    code_rail(&codec, &rail);
+    return codec.at;
+}
+
+bool wire_rails_equal(const struct rail_address *rail, const struct rail_address *other)
+{
+    uint8_t bytes[WIRE_MAX_CONTROL], other_bytes[WIRE_MAX_CONTROL];
+    size_t length = encode_rail(*rail, bytes);
+
+    return length == encode_rail(*other, other_bytes) && memcmp(bytes, other_bytes, length) == 0;
 }
 
 size_t wire_encode_packet(const struct packet *packet, uint8_t bytes[WIRE_MAX_PACKET])

@@ -163,6 +163,8 @@ struct control {
 /* Each edition has its own key, because runtimes cannot be relied on to replace a value. */
 const char *wire_edition_key(uint64_t nonce, uint32_t edition, char key[WIRE_MAX_KEY]);
 
+bool wire_rails_equal(const struct rail_address *rail, const struct rail_address *other);
+
 /* Encoders return the length. Decoders check every field that indexes or sizes anything. */
 size_t wire_encode_packet(const struct packet *packet, uint8_t bytes[WIRE_MAX_PACKET]);
 bool wire_decode_packet(const void *bytes, size_t length, struct packet *packet);

@@ -6,9 +6,12 @@
 
 static hwloc_topology_t load_topology(void)
 {
-    /* x86 would move this thread over every core, and the others would start GPU runtimes. */
-    static const char *const unwanted[] = {"x86",  "cuda",      "nvml", "opencl",
-                                           "rsmi", "levelzero", "gl"};
+    /*
+     * x86 would move this thread over every core; pci only adds names to what sysfs tells, slowly
+     * and with a leak; the others would start GPU runtimes.
+     */
+    static const char *const unwanted[] = {"x86",    "pci",  "cuda",      "nvml",
+                                           "opencl", "rsmi", "levelzero", "gl"};
     hwloc_topology_t topology;
 
     if (hwloc_topology_init(&topology) != 0)

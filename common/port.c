@@ -52,6 +52,12 @@ static void find_pkey(struct ibv_context *context, uint8_t number, uint32_t want
     }
 }
 
+bool gid_equal(const struct gid *gid, const struct gid *other)
+{
+    return gid->kind == other->kind &&
+           memcmp(gid->value.raw, other->value.raw, sizeof gid->value) == 0;
+}
+
 enum gid_kind gid_kind_of(const struct ibv_gid_entry *entry)
 {
     struct in6_addr address;

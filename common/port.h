@@ -57,6 +57,7 @@ const struct port_gid *port_find_gid(const struct port *port, const union ibv_gi
 /* Why the settings rule out an entry of the GID table, or NULL if they allow it. */
 const char *port_gid_problem(const char *device, const struct ibv_gid_entry *entry,
                              const struct config *config);
+bool gid_equal(const struct gid *gid, const struct gid *other);
 enum gid_kind gid_kind_of(const struct ibv_gid_entry *entry);
 const char *gid_kind_name(enum gid_kind kind);
 const char *gid_format(const union ibv_gid *value, char text[INET6_ADDRSTRLEN]);

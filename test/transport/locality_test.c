@@ -65,7 +65,7 @@ static int forget_machine(void **state UNUSED)
 
 static void the_far_adapter_is_kept_for_a_fault(void **state UNUSED)
 {
-    struct rail_stats near, far;
+    struct rail_stats near = {0}, far = {0};
 
     simulation_connect((struct softib_config){.adapters = 2});
     simulation_get(4 * MIB);

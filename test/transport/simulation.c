@@ -20,11 +20,11 @@ int node_count;
 static uint64_t seed, idle_since;
 
 /* libevent and the async base both read this. */
-int clock_gettime(clockid_t clock UNUSED, struct timespec *time)
+int clock_gettime(clockid_t clock_id UNUSED, struct timespec *tp)
 {
     uint64_t now = (node_count ? softib_now() : 0) + SECOND;
 
-    *time = (struct timespec){now / SECOND, now % SECOND * 1000};
+    *tp = (struct timespec){now / SECOND, now % SECOND * 1000};
     return 0;
 }
 

@@ -18,10 +18,10 @@ enum { MAX_NODES = 24 };
 
 struct node {
     int host;
+    bool is_asleep;              /* outside MPI */
     struct transport *transport; /* NULL before it starts and after it stops */
     struct async_base base;
     struct config config;
-    bool is_asleep;                    /* outside MPI */
     uint8_t address[WIRE_MAX_ADDRESS]; /* as first published */
     size_t address_length;
     char notices[16 * KIB], failure[LOG_TEXT_SIZE];

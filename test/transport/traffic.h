@@ -16,8 +16,8 @@ void simulation_get(size_t length);
 /* Creates and starts the nodes, and connects the first two over every rail. */
 void simulation_connect(struct softib_config fabric);
 
-void fill_pattern(void *data, size_t length, uint64_t seed);
-bool has_pattern(const void *data, size_t length, uint64_t seed);
+void fill_pattern(void *data, size_t length, uint64_t pattern);
+bool has_pattern(const void *data, size_t length, uint64_t pattern);
 
 /* Registered memory, and a transfer that remembers its end. */
 struct memory {
