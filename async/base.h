@@ -43,13 +43,18 @@ void async_fini(struct async_base *base);
 /* Runs whatever is ready, at the cost of one system call. */
 void async_run(struct async_base *base);
 
-/* For every progress call: a few instructions, and async_run once in some milliseconds. */
-static inline void async_poll(struct async_base *base)
+static inline bool async_is_due(struct async_base *base)
 {
     /* Unsigned, so a counter that went backwards makes the run due at once. */
     uint64_t elapsed = async_ticks() - atomic_load_explicit(&base->last_run, memory_order_relaxed);
 
-    if (unlikely(elapsed >= base->period))
+    return unlikely(elapsed >= base->period);
+}
+
+/* For every progress call: a few instructions, and async_run once in some milliseconds. */
+static inline void async_poll(struct async_base *base)
+{
+    if (async_is_due(base))
         async_run(base);
 }
 

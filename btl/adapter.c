@@ -235,13 +235,16 @@ void adapters_choose_polled(struct transport *transport)
 
     for (unsigned i = 0; i < transport->adapter_count; i++)
         any_in_use |= transport->adapters[i].channel_count > 0;
-    transport->polled_count = 0;
+
+    struct adapter **polled = transport->polled;
     for (unsigned i = 0; i < transport->adapter_count; i++) {
         struct adapter *adapter = &transport->adapters[i];
 
         if (adapter_is_open(adapter) && (adapter->channel_count > 0 || (!any_in_use && i == 0)))
-            transport->polled[transport->polled_count++] = adapter;
+            *polled++ = adapter;
     }
+    while (polled < transport->polled + MAX_RAILS)
+        *polled++ = NULL;
 }
 
 void adapter_count_channel(struct adapter *adapter, int change)

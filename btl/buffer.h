@@ -12,6 +12,7 @@ enum {
     SMALL_PAYLOAD = SMALL_BUFFER_SIZE - sizeof(struct trailer),
     LARGE_PAYLOAD = 12 * KIB,
     LARGE_BUFFER_SIZE = LARGE_PAYLOAD + CACHE_LINE,
+    BUFFER_OVERDRAFT = 4, /* how many times its ceiling a pool can reach */
 };
 
 struct buffer {
@@ -26,7 +27,7 @@ struct buffer {
 struct buffer_pool {
     struct buffer *free_buffers;
     uint32_t in_use;
-    uint32_t ceiling;  /* passed only to give a peer its one guaranteed buffer */
+    uint32_t ceiling;  /* passed only to give a peer that holds none a buffer */
     uint32_t per_peer; /* unacknowledged messages after which a peer gets no more */
     uint32_t buffer_size, chunk_buffers;
     struct buffer_chunk *chunks;
@@ -67,7 +68,8 @@ static inline void buffer_put(struct buffer *buffer)
 static inline uint32_t buffer_allowance(const struct buffer_pool *pool, uint32_t held)
 {
     uint32_t left = pool->ceiling - MIN(pool->in_use, pool->ceiling);
-    uint32_t share = MAX(MIN((left + held) / 2, pool->per_peer), 1);
+    uint32_t least = pool->in_use < BUFFER_OVERDRAFT * pool->ceiling;
+    uint32_t share = MAX(MIN((left + held) / 2, pool->per_peer), least);
 
     return share - MIN(held, share);
 }

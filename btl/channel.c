@@ -134,6 +134,7 @@ bool channel_connect(struct channel *channel, const struct path *path, const str
 
 void channel_prepare_fast_path(struct channel *channel)
 {
+    struct transport *transport = channel->adapter->transport;
     uint32_t room = MIN(channel->max_inline, (uint32_t)SMALL_BUFFER_SIZE);
 
     if (channel->ring.slot_size)
@@ -148,6 +149,8 @@ void channel_prepare_fast_path(struct channel *channel)
         .send_flags = IBV_SEND_INLINE,
         .wr.rdma.rkey = channel->ring.rkey,
     };
+    channel->fast_counter = channel->ring.slot_size ? &transport->inline_ring_sends
+                                                    : &transport->counters[COUNTER_INLINE];
     channel->endpoint->budget = 0;
 }
 
@@ -183,7 +186,7 @@ static void destroy(struct channel *channel)
     ibv_destroy_qp(channel->qp);
     channel->qp = NULL;
     if (endpoint->ring && endpoint->ring->channel == channel)
-        ring_close(endpoint->ring);
+        ring_close(endpoint);
     transfers_take_back(channel);
     release_notes(&channel->notes);
     free_channel(channel);

@@ -32,6 +32,7 @@ struct channel {
     /* The fast path changes only the addresses and the length in these. */
     struct ibv_qp *qp;
     struct rail *rail;
+    uint64_t *fast_counter;
     struct ibv_sge fast_range;
     struct remote_ring ring;
     __le32 peer_key;

@@ -18,14 +18,15 @@ struct transport {
     /* Every progress call reads these. */
     bool in_progress;
     bool has_work; /* chores are due, or one of the two lists below is not empty */
-    uint8_t ring_count, polled_count;
+    uint8_t busy_calls, ring_count;
     struct async_base *base;
-    struct adapter *polled[MAX_RAILS];
-    struct ring *rings[MAX_RINGS];
+    struct adapter *polled[MAX_RAILS + 1];        /* ends with NULL */
+    struct endpoint *ring_writers[MAX_RINGS + 1]; /* likewise */
 
     struct buffer_pool small_buffers, large_buffers;
     struct transport_host host;
     uint64_t counters[COUNTER_COUNT];
+    uint64_t inline_ring_sends; /* of the fast path, which has time for only one counter */
 
     STAILQ_HEAD(, endpoint) runnable;
     STAILQ_HEAD(, transfer) finished_transfers;

@@ -64,6 +64,7 @@ static void start_afresh(struct endpoint *endpoint)
     struct backlog *backlog = backlog_of(endpoint);
 
     *endpoint = (struct endpoint){.transport = endpoint->transport,
+                                  .ticket = {endpoint, endpoint_name(endpoint)},
                                   .kept_end = &endpoint->kept,
                                   .ack_check = 1,
                                   .stalled = true,
@@ -134,6 +135,15 @@ struct endpoint *endpoint_acquire(struct transport *transport, uint64_t name)
     if (endpoint || (endpoint = create(transport, name)))
         peer_of(endpoint)->holders++;
     return endpoint;
+}
+
+bool transport_can_reach(struct transport *transport, uint64_t name)
+{
+    struct address *address = resolve(transport, name);
+    bool is_reachable = address;
+
+    free(address);
+    return is_reachable;
 }
 
 void endpoint_release(struct endpoint *endpoint)

@@ -12,11 +12,12 @@ struct endpoint {
     struct channel *stream; /* carries our messages; NULL while no link is ready */
     /* A copy of each message from `acknowledged` up to `next_sequence`. */
     struct buffer *kept, **kept_end;
-    uint32_t budget; /* sends that may take the fast path before anything is checked again */
+    char *ring_trailers; /* the first in `ring` */
     uint32_t next_sequence, acknowledged;
     uint32_t expected;  /* the next sequence number from the peer */
     uint32_t ack_sent;  /* the last value of `expected` that the peer was sent */
     uint32_t ack_check; /* when `expected` reaches this, see whether to acknowledge */
+    uint8_t budget;     /* sends that may take the fast path before anything is checked again */
     bool stalled;       /* messages wait, so a new one must not overtake them */
 
     bool is_runnable, is_watched;
@@ -26,6 +27,7 @@ struct endpoint {
     char *fragments;
     size_t fragments_length;
     STAILQ_ENTRY(endpoint) runnable_entry, watched_entry;
+    struct endpoint_ticket ticket;
 };
 
 STAILQ_HEAD(piece_list, piece);

@@ -8,7 +8,7 @@
 #include "btl/transfer.h"
 #include "common/barrier.h"
 
-enum { POLL_BATCH = 16 };
+enum { POLL_BATCH = 16, BUSY_CALLS_PER_SWEEP = 16 };
 
 static ALWAYS_INLINE void deliver(struct endpoint *endpoint, struct trailer *trailer, uint8_t kind,
                                   size_t length)
@@ -16,27 +16,24 @@ static ALWAYS_INLINE void deliver(struct endpoint *endpoint, struct trailer *tra
     const struct transport_host *host = &endpoint->transport->host;
     char *payload = (char *)trailer - align_up(length, WIRE_ALIGNMENT);
 
-    credit_take(endpoint, le32toh(trailer->ack));
-    if (likely(kind == MESSAGE_DATA)) {
-        host->receive(endpoint, trailer->tag, payload, length, host->context);
-        barrier_before_device_write();
-        credit_count_message(endpoint);
-    } else {
-        receive_special(endpoint, kind, trailer->tag, payload, length);
+    if (unlikely(kind != MESSAGE_DATA || endpoint->stalled)) {
+        receive_in_general(endpoint, trailer, kind, payload, length);
+        return;
     }
+    credit_take(endpoint, le32toh(trailer->ack));
+    host->receive(endpoint, trailer->tag, payload, length, host->context);
+    barrier_before_device_write();
+    credit_count_message(endpoint);
 }
 
-static ALWAYS_INLINE bool ring_has_message(const struct ring *ring)
+static ALWAYS_INLINE bool has_arrived(const struct trailer *trailer)
 {
-    return __atomic_load_n(&ring_next_trailer(ring)->kind, __ATOMIC_RELAXED) != 0;
+    return __atomic_load_n(&trailer->kind, __ATOMIC_RELAXED) != 0;
 }
 
 /* Returns false if what lies there is not the next message. */
-static ALWAYS_INLINE bool take_from_ring(struct ring *ring)
+static ALWAYS_INLINE bool take_from_ring(struct endpoint *endpoint, struct trailer *trailer)
 {
-    struct endpoint *endpoint = ring->endpoint;
-    struct trailer *trailer = ring_next_trailer(ring);
-
     barrier_after_device_write();
 
     uint8_t kind = trailer->kind;
@@ -46,7 +43,7 @@ static ALWAYS_INLINE bool take_from_ring(struct ring *ring)
     if (unlikely(le32toh(trailer->sequence) != endpoint->expected))
         return false;
     if (unlikely(length > RING_SLOT_SIZE - sizeof *trailer)) {
-        receive_damaged(ring->channel);
+        receive_damaged(endpoint->ring->channel);
         return false;
     }
     endpoint->transport->counters[COUNTER_RING_RECEIVES]++;
@@ -54,10 +51,15 @@ static ALWAYS_INLINE bool take_from_ring(struct ring *ring)
     return true;
 }
 
-static NOINLINE void empty_ring(struct endpoint *endpoint)
+/* No more than a ring holds, or a fast writer could keep us here. */
+static NOINLINE int empty_ring(struct endpoint *endpoint)
 {
-    while (endpoint->ring && ring_has_message(endpoint->ring) && take_from_ring(endpoint->ring))
-        ;
+    int count = 0;
+
+    while (count < RING_SLOTS && endpoint->ring && has_arrived(ring_next_trailer(endpoint)) &&
+           take_from_ring(endpoint, ring_next_trailer(endpoint)))
+        count++;
+    return count;
 }
 
 /* Everything but the next message on a ready channel. Returns whether to deliver it after all. */
@@ -150,12 +152,13 @@ static ALWAYS_INLINE void handle_receive(struct adapter *adapter, struct channel
         receive_queue_recycle(queue, receive);
 }
 
-static NOINLINE void handle_completions(struct adapter *adapter, const struct ibv_wc *completions,
-                                        int count)
+static NOINLINE int handle_completions(struct adapter *adapter, const struct ibv_wc *completions,
+                                       int count)
 {
     if (count < 0)
         adapter_fail(adapter, "its completion queue cannot be polled");
-    for (const struct ibv_wc *completion = completions; count-- > 0; completion++) {
+    for (const struct ibv_wc *completion = completions; completion - completions < count;
+         completion++) {
         enum work_type type = work_type_of(completion->wr_id);
         uint32_t key = work_key_of(completion->wr_id);
         struct channel *channel = NULL;
@@ -171,6 +174,7 @@ static NOINLINE void handle_completions(struct adapter *adapter, const struct ib
         else
             link_completion_error(channel, completion->status);
     }
+    return MAX(count, 0);
 }
 
 static ALWAYS_INLINE int poll_adapter(struct adapter *adapter)
@@ -178,10 +182,7 @@ static ALWAYS_INLINE int poll_adapter(struct adapter *adapter)
     struct ibv_wc completions[POLL_BATCH];
     int count = ibv_poll_cq(adapter->cq, POLL_BATCH, completions);
 
-    if (count == 0)
-        return 0;
-    handle_completions(adapter, completions, count);
-    return MAX(count, 0);
+    return likely(count == 0) ? 0 : handle_completions(adapter, completions, count);
 }
 
 int progress_drain(struct adapter *adapter, unsigned most)
@@ -209,24 +210,65 @@ static NOINLINE int do_work(struct transport *transport)
     return count;
 }
 
-int transport_progress(struct transport *transport)
+/* The end of every call that looks at more than one ring. */
+static NOINLINE int finish(struct transport *transport, struct adapter **unpolled, int count)
 {
-    int count = 0;
-
-    if (unlikely(transport->in_progress))
-        return 0;
-    transport->in_progress = true;
-    for (unsigned i = 0; i < transport->ring_count; i++) {
-        struct ring *ring = transport->rings[i];
-
-        for (int taken = 0; taken < RING_SLOTS && ring_has_message(ring); taken++)
-            count += take_from_ring(ring);
-    }
-    for (unsigned i = 0; i < transport->polled_count; i++)
-        count += poll_adapter(transport->polled[i]);
+    while (*unpolled)
+        count += poll_adapter(*unpolled++);
     async_poll(transport->base);
-    if (unlikely(transport->has_work))
+    if (transport->has_work)
         count += do_work(transport);
     transport->in_progress = false;
     return count;
+}
+
+/* Does what `finish` would, and costs little when one adapter has nothing to say. */
+static NOINLINE int poll_queues(struct transport *transport)
+{
+    struct adapter **polled = transport->polled;
+    struct ibv_wc completions[POLL_BATCH];
+    int count = likely(polled[0]) ? ibv_poll_cq(polled[0]->cq, POLL_BATCH, completions) : 0;
+
+    if (count != 0)
+        return finish(transport, &polled[1], handle_completions(polled[0], completions, count));
+    if (polled[1] || transport->has_work || async_is_due(transport->base))
+        return finish(transport, &polled[1], 0);
+    transport->in_progress = false;
+    return 0;
+}
+
+static NOINLINE int sweep(struct transport *transport)
+{
+    int count = 1;
+
+    for (struct endpoint **writer = transport->ring_writers; *writer; writer++)
+        count += empty_ring(*writer);
+    return finish(transport, transport->polled, count);
+}
+
+/* The caller is likely waiting for this very message, so most such calls look no further. */
+static NOINLINE int take_one(struct endpoint *writer, struct trailer *trailer)
+{
+    take_from_ring(writer, trailer);
+
+    struct transport *transport = writer->transport;
+    if (unlikely(++transport->busy_calls % BUSY_CALLS_PER_SWEEP == 0 || transport->has_work))
+        return sweep(transport);
+    transport->in_progress = false;
+    return 1;
+}
+
+int transport_progress(struct transport *transport)
+{
+    if (unlikely(transport->in_progress))
+        return 0;
+    transport->in_progress = true;
+    for (struct endpoint **writer = transport->ring_writers; *writer; writer++) {
+        struct endpoint *endpoint = *writer;
+        struct trailer *trailer = ring_next_trailer(endpoint);
+
+        if (has_arrived(trailer))
+            return take_one(endpoint, trailer);
+    }
+    return poll_queues(transport);
 }

@@ -70,13 +70,14 @@ static void add_fragment(struct endpoint *endpoint, uint8_t tag, const void *pay
     }
 }
 
-void receive_special(struct endpoint *endpoint, uint8_t kind, uint8_t tag, void *payload,
-                     size_t length)
+void receive_in_general(struct endpoint *endpoint, const struct trailer *trailer, uint8_t kind,
+                        void *payload, size_t length)
 {
     struct transport *transport = endpoint->transport;
-    uint8_t plain_kind = kind & ~MESSAGE_ACK_NOW;
+    uint8_t plain_kind = kind & ~MESSAGE_ACK_NOW, tag = trailer->tag;
     struct control control;
 
+    credit_take(endpoint, le32toh(trailer->ack));
     if (plain_kind == MESSAGE_DATA)
         transport->host.receive(endpoint, tag, payload, length, transport->host.context);
     else if (plain_kind == MESSAGE_FRAGMENT || plain_kind == MESSAGE_LAST_FRAGMENT)

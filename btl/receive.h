@@ -1,12 +1,12 @@
-/* What arrives other than whole messages for the host. */
+/* Receiving, where the fast path of progress.c does not apply. */
 #ifndef BTL_RECEIVE_H
 #define BTL_RECEIVE_H
 
 #include "btl/channel.h"
 
-/* The next message of the stream: a fragment, a control message, or one that wants its ack now. */
-void receive_special(struct endpoint *endpoint, uint8_t kind, uint8_t tag, void *payload,
-                     size_t length);
+/* The next message of the stream, of any kind. A ring's reader has cleared the trailer's `kind`. */
+void receive_in_general(struct endpoint *endpoint, const struct trailer *trailer, uint8_t kind,
+                        void *payload, size_t length);
 void receive_note(struct channel *channel, uint8_t type, const void *payload, size_t length);
 /* The kept copy may be sound, so a repair fetches the message again. */
 void receive_damaged(struct channel *channel);

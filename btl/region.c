@@ -128,6 +128,17 @@ void region_close(struct transport *transport, struct region *region)
     free(region);
 }
 
+struct region *region_holding(struct transport *transport, uint64_t address, unsigned access)
+{
+    struct region *region;
+
+    regions_sweep(transport);
+    LIST_FOREACH (region, &transport->regions, entry)
+        if (address - (uintptr_t)region->address < region->length && (region->access & access))
+            break;
+    return region;
+}
+
 void region_retire(struct transport *transport, struct region *region)
 {
     region->next_retired = transport->retired_regions;

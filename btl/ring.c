@@ -27,10 +27,11 @@ static void recall_idle_ring(struct transport *transport)
     uint64_t now = transport_now(transport);
 
     for (unsigned i = 0; i < transport->ring_count; i++) {
-        struct ring *ring = transport->rings[i];
+        const struct endpoint *writer = transport->ring_writers[i];
+        struct ring *ring = writer->ring;
 
-        if (ring->endpoint->expected - ring->sequence_seen >= RING_THRESHOLD) {
-            ring->sequence_seen = ring->endpoint->expected;
+        if (writer->expected - ring->sequence_seen >= RING_THRESHOLD) {
+            ring->sequence_seen = writer->expected;
             ring->seen_at = now;
         } else if (!ring->is_recalled && now - ring->seen_at > IDLE_TIME) {
             ring->is_recalled = true;
@@ -62,14 +63,14 @@ void ring_consider(struct channel *channel)
         return;
     }
     *ring = (struct ring){
-        .endpoint = endpoint,
-        .first_trailer = (char *)region->address + RING_SLOT_SIZE - sizeof(struct trailer),
         .channel = channel,
         .region = region,
         .sequence_seen = endpoint->expected,
         .seen_at = transport_now(transport),
     };
-    endpoint->ring = transport->rings[transport->ring_count++] = ring;
+    endpoint->ring = ring;
+    endpoint->ring_trailers = (char *)region->address + RING_SLOT_SIZE - sizeof(struct trailer);
+    transport->ring_writers[transport->ring_count++] = endpoint;
     send_control(endpoint, &(struct control){
                                .type = CONTROL_RING_OFFER,
                                .ring = {.channel = le32toh(channel->peer_key),
@@ -80,16 +81,18 @@ void ring_consider(struct channel *channel)
                            });
 }
 
-void ring_close(struct ring *ring)
+void ring_close(struct endpoint *endpoint)
 {
-    struct transport *transport = ring->endpoint->transport;
+    struct transport *transport = endpoint->transport;
+    struct endpoint **writers = transport->ring_writers, **place = writers;
 
-    for (unsigned i = 0; i < transport->ring_count; i++)
-        if (transport->rings[i] == ring)
-            transport->rings[i] = transport->rings[--transport->ring_count];
-    ring->endpoint->ring = NULL;
-    region_close(transport, ring->region);
-    free(ring);
+    while (*place != endpoint)
+        place++;
+    *place = writers[--transport->ring_count];
+    writers[transport->ring_count] = NULL;
+    region_close(transport, endpoint->ring->region);
+    free(endpoint->ring);
+    endpoint->ring = NULL;
 }
 
 void ring_give_back(struct channel *channel)

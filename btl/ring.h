@@ -11,8 +11,6 @@
 enum { RING_SLOTS = 64, RING_SLOT_SIZE = SMALL_BUFFER_SIZE, RING_THRESHOLD = 32 };
 
 struct ring {
-    struct endpoint *endpoint;
-    char *first_trailer;
     struct channel *channel;
     struct region *region;
     uint32_t sequence_seen; /* and when, to find the ring that is idle */
@@ -20,16 +18,17 @@ struct ring {
     bool is_recalled, is_returned;
 };
 
-static inline struct trailer *ring_next_trailer(const struct ring *ring)
+/* The endpoint has a ring. */
+static inline struct trailer *ring_next_trailer(const struct endpoint *endpoint)
 {
-    return (void *)(ring->first_trailer + ring->endpoint->expected % RING_SLOTS * RING_SLOT_SIZE);
+    return (void *)(endpoint->ring_trailers + endpoint->expected % RING_SLOTS * RING_SLOT_SIZE);
 }
 
 /* Whether polling a write's last byte tells that the rest has arrived. The channel is connected. */
 bool ring_is_safe_on(const struct channel *channel);
 /* Another RING_THRESHOLD small messages have come on this channel as sends. */
 void ring_consider(struct channel *channel);
-void ring_close(struct ring *ring);
+void ring_close(struct endpoint *endpoint);
 /* We will write no more to the peer's ring on this channel. */
 void ring_give_back(struct channel *channel);
 void ring_receive_control(struct endpoint *endpoint, const struct control *control);

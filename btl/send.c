@@ -43,7 +43,7 @@ static void renew_budget(struct endpoint *endpoint)
         buffer_allowance(&endpoint->transport->small_buffers, unacknowledged(endpoint));
     /* The last buffer of the allowance is left to this path, which asks for an acknowledgement. */
     uint32_t budget = MIN(room(endpoint), buffers - (buffers > 0));
-    endpoint->budget = MIN(budget, channel_quiet_slots(endpoint->stream));
+    endpoint->budget = MIN(MIN(budget, channel_quiet_slots(endpoint->stream)), UINT8_MAX);
 }
 
 static struct trailer *trailer_of(const struct buffer *buffer)

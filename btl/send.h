@@ -97,8 +97,7 @@ static ALWAYS_INLINE void send_commit_fast(struct endpoint *endpoint, struct buf
     channel->posted++;
     channel->rail->bytes += on_wire;
     endpoint->budget--;
-    endpoint->transport->counters[COUNTER_INLINE]++;
-    endpoint->transport->counters[COUNTER_RING_SENDS] += channel->ring.slot_size != 0;
+    ++*channel->fast_counter;
     send_address(endpoint, channel, send_seal(endpoint, buffer, length, tag, MESSAGE_DATA));
     if (unlikely(ibv_post_send(channel->qp, &channel->fast_request, &bad) != 0))
         channel_post_failed(channel);

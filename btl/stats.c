@@ -30,7 +30,9 @@ const struct counter_description counter_descriptions[COUNTER_COUNT] = {
 
 uint64_t stats_counter(const struct transport *transport, enum counter counter)
 {
-    return transport->counters[counter];
+    bool counts_fast_path = counter == COUNTER_INLINE || counter == COUNTER_RING_SENDS;
+
+    return transport->counters[counter] + (counts_fast_path ? transport->inline_ring_sends : 0);
 }
 
 bool stats_rail(const struct transport *transport, unsigned index, struct rail_stats *stats)
@@ -49,7 +51,7 @@ void stats_format(const struct transport *transport, char *text, size_t size)
              transport->address->host, (uint32_t)transport->name);
     for (unsigned i = 0; i <= COUNTER_PINNED_PEAK; i++)
         text_append(text, size, " %s=%" PRIu64, counter_descriptions[i].name,
-                    transport->counters[i]);
+                    stats_counter(transport, i));
     for (unsigned i = 0; i < transport->rail_count; i++)
         text_append(text, size, " bytes_%s=%" PRIu64, rail_name(&transport->rails[i]),
                     transport->rails[i].bytes);

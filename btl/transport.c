@@ -87,7 +87,7 @@ static void visit_watched(struct transport *transport)
         STAILQ_REMOVE_HEAD(&due, watched_entry);
         endpoint->is_watched = false;
         if (endpoint->ring && endpoint->ring->is_returned)
-            ring_close(endpoint->ring);
+            ring_close(endpoint);
         endpoint_chores(endpoint);
     }
 }

@@ -75,6 +75,16 @@ void transport_learn_address(struct transport *transport, uint64_t name, const v
 struct endpoint *endpoint_acquire(struct transport *transport, uint64_t name);
 void endpoint_release(struct endpoint *endpoint);
 uint64_t endpoint_name(const struct endpoint *endpoint);
+
+/* All that need be kept of a peer until it is used. */
+struct endpoint_ticket {
+    struct endpoint *endpoint; /* NULL until its owner acquires it */
+    uint64_t name;
+};
+
+/* Whether endpoint_acquire would find the peer. It keeps nothing. */
+bool transport_can_reach(struct transport *transport, uint64_t name);
+
 /* Starts connecting now: over one rail, or over all of them. */
 void endpoint_connect(struct endpoint *endpoint, bool all_rails);
 /* The runtime says that the peer is dead: stop waiting, and fail its pending work. */

@@ -64,6 +64,7 @@ static mca_btl_base_module_t **init(int *module_count, bool progress_threads UNU
     verbs.error_callback = NULL;
     verbs_report_hold();
     start();
+    mca_btl_verbs_component.btl_progress = verbs.transport ? verbs_progress : NULL;
     /* Without a transport, the module stays only to complain if it turns out to be wanted. */
     if (!verbs.transport && !verbs_report_is_holding_any()) {
         free(modules);
@@ -81,5 +82,4 @@ mca_btl_base_component_t mca_btl_verbs_component = {
             .mca_register_component_params = register_parameters,
         },
     .btl_init = init,
-    .btl_progress = verbs_progress,
 };

@@ -6,7 +6,7 @@
 struct descriptor {
     mca_btl_base_descriptor_t base;
     mca_btl_base_segment_t segment;
-    struct endpoint *endpoint;
+    struct mca_btl_base_endpoint_t *endpoint;
     struct outgoing outgoing;
 };
 
@@ -17,7 +17,7 @@ static NOINLINE void receive_with_care(struct endpoint *from, uint8_t tag,
         !mca_btl_base_active_message_trigger[tag].cbfunc)
         return;
     verbs_unlock();
-    compat_deliver(&verbs_module, to_btl(from), tag, segment);
+    compat_deliver(&verbs_module, to_btl(&from->ticket), tag, segment);
     verbs_lock();
 }
 
@@ -30,7 +30,7 @@ void verbs_receive(struct endpoint *from, uint8_t tag, void *payload, size_t len
         unlikely(!mca_btl_base_active_message_trigger[tag].cbfunc))
         receive_with_care(from, tag, &segment);
     else
-        compat_deliver(&verbs_module, to_btl(from), tag, &segment);
+        compat_deliver(&verbs_module, to_btl(&from->ticket), tag, &segment);
 }
 
 static mca_btl_base_descriptor_t *allocate(mca_btl_base_module_t *module UNUSED,
@@ -102,7 +102,7 @@ static void complete(struct descriptor *descriptor, bool call_back, int error)
 
     if (call_back && base->des_cbfunc && !verbs.finalizing) {
         verbs_unlock();
-        base->des_cbfunc(&verbs_module, to_btl(descriptor->endpoint), base, verbs_status(error));
+        base->des_cbfunc(&verbs_module, descriptor->endpoint, base, verbs_status(error));
         verbs_lock();
     }
     if (is_ours)
@@ -121,44 +121,58 @@ static int send_descriptor(mca_btl_base_module_t *module UNUSED,
     struct descriptor *descriptor = (struct descriptor *)base;
     struct outgoing *outgoing = &descriptor->outgoing;
 
-    descriptor->endpoint = from_btl(endpoint);
+    descriptor->endpoint = endpoint;
     outgoing->length = descriptor->segment.seg_len;
     outgoing->tag = tag;
     outgoing->keep_data = !(base->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
     outgoing->done = complete_later;
     verbs_lock();
-    bool is_complete = send_start(descriptor->endpoint, outgoing);
+    bool is_complete = send_start(from_btl(endpoint), outgoing);
     if (is_complete)
         complete(descriptor, base->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, 0);
     verbs_unlock();
     return is_complete;
 }
 
-/* A header or a word of data is copied in less than a call to memcpy takes. */
+/* Any call would cost the fast path more in saved registers than the whole copy does. */
 static ALWAYS_INLINE void copy_short(char *to, const char *from, size_t length)
 {
     if (likely(length - 8 <= 8)) {
         memcpy(to, from, 8);
         memcpy(to + length - 8, from + length - 8, 8);
-    } else {
-        memcpy(to, from, length);
+    } else if (length > 16) {
+        for (size_t at = 0; at < length - 16; at += 16)
+            memcpy(to + at, from + at, 16);
+        memcpy(to + length - 16, from + length - 16, 16);
+    } else if (length >= 4) {
+        memcpy(to, from, 4);
+        memcpy(to + length - 4, from + length - 4, 4);
+    } else if (length > 0) {
+        to[0] = from[0];
+        to[length / 2] = from[length / 2];
+        to[length - 1] = from[length - 1];
     }
 }
 
-static ALWAYS_INLINE void fill(char *data, const void *header, size_t header_size,
-                               opal_convertor_t *convertor, size_t payload_size)
+/* Returns false if the data has to be packed: it has gaps, or lies on a GPU. */
+static ALWAYS_INLINE bool find_payload(opal_convertor_t *convertor, void **payload)
+{
+    if (unlikely((convertor->flags & (CONVERTOR_NO_OP | COMPAT_ON_DEVICE)) != CONVERTOR_NO_OP))
+        return false;
+    opal_convertor_get_current_pointer(convertor, payload);
+    return true;
+}
+
+static void fill(char *data, const void *header, size_t header_size, opal_convertor_t *convertor,
+                 size_t payload_size)
 {
     void *payload;
 
-    copy_short(data, header, header_size);
-    if (payload_size == 0)
-        return;
-    if (unlikely(opal_convertor_need_buffers(convertor))) {
+    memcpy(data, header, header_size);
+    if (payload_size > 0 && find_payload(convertor, &payload))
+        memcpy(data + header_size, payload, payload_size);
+    else
         pack(convertor, data + header_size, payload_size);
-        return;
-    }
-    opal_convertor_get_current_pointer(convertor, &payload);
-    copy_short(data + header_size, payload, payload_size);
 }
 
 static NOINLINE int sendi_in_general(mca_btl_base_module_t *module,
@@ -188,15 +202,20 @@ static int sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *
                  uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                  mca_btl_base_descriptor_t **descriptor)
 {
+    struct endpoint *peer = unlikely(opal_using_threads()) ? NULL : ticket_of(endpoint)->endpoint;
     size_t length = header_size + payload_size;
+    void *payload = NULL;
 
-    if (unlikely(opal_using_threads() || !send_is_fast(from_btl(endpoint), length)))
+    if (unlikely(!peer || !send_is_fast(peer, length) ||
+                 (payload_size > 0 && !find_payload(convertor, &payload))))
         return sendi_in_general(module, endpoint, convertor, header, header_size, payload_size,
                                 order, flags, tag, descriptor);
 
-    struct buffer *buffer = send_reserve_fast(from_btl(endpoint));
-    fill(buffer->data, header, header_size, convertor, payload_size);
-    send_commit_fast(from_btl(endpoint), buffer, length, tag);
+    struct buffer *buffer = send_reserve_fast(peer);
+    char *data = buffer->data;
+    copy_short(data, header, header_size);
+    copy_short(data + header_size, payload, payload_size);
+    send_commit_fast(peer, buffer, length, tag);
     return OPAL_SUCCESS;
 }
 

@@ -20,24 +20,30 @@ static NOINLINE int progress_with_threads(void)
 
 int verbs_progress(void)
 {
-    if (unlikely(!verbs.transport))
-        return 0;
     return unlikely(opal_using_threads()) ? progress_with_threads()
                                           : transport_progress(verbs.transport);
 }
 
-static struct endpoint *reach(opal_proc_t *proc)
+struct endpoint *verbs_redeem(struct endpoint_ticket *ticket)
+{
+    if (!(ticket->endpoint = endpoint_acquire(verbs.transport, ticket->name)))
+        verbs_abort("a peer's address cannot be fetched again, or memory has run out.");
+    return ticket->endpoint;
+}
+
+static struct endpoint_ticket *reach(opal_proc_t *proc)
 {
     char reason[LOG_TEXT_SIZE];
-    struct endpoint *endpoint = NULL;
+    uint64_t name = verbs_name(proc->proc_name);
+    struct endpoint_ticket *ticket = NULL;
 
-    if (verbs.transport) {
-        verbs_lock();
-        endpoint = endpoint_acquire(verbs.transport, verbs_name(proc->proc_name));
-        verbs_unlock();
-    }
-    if (endpoint || !verbs.config.required)
-        return endpoint;
+    verbs_lock();
+    if (verbs.transport && transport_can_reach(verbs.transport, name) &&
+        (ticket = pool_get(&verbs.tickets)))
+        *ticket = (struct endpoint_ticket){.name = name};
+    verbs_unlock();
+    if (ticket || !verbs.config.required)
+        return ticket;
     snprintf(reason, sizeof reason,
              "btl_verbs_required is set, and rank %u cannot reach rank %u over a verbs port. Run "
              "btl-verbs-pingpong --list on both hosts.",
@@ -77,8 +83,12 @@ static int del_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_pr
                      struct mca_btl_base_endpoint_t **endpoints)
 {
     for (size_t i = 0; verbs.transport && i < count; i++) {
+        struct endpoint_ticket *ticket = ticket_of(endpoints[i]);
+
         verbs_lock();
-        endpoint_release(from_btl(endpoints[i]));
+        if (ticket->endpoint)
+            endpoint_release(ticket->endpoint);
+        pool_put(&verbs.tickets, ticket);
         verbs_unlock();
         /* After start-up, only MPI_Finalize deletes the process itself. While a tool holds MPI_T
          * open, that is the last we hear. */
@@ -106,6 +116,7 @@ static void stop(void)
     async_fini(&verbs.base);
     pool_fini(&verbs.descriptors);
     pool_fini(&verbs.operations);
+    pool_fini(&verbs.tickets);
 }
 
 static int finalize(mca_btl_base_module_t *module UNUSED)
@@ -151,6 +162,7 @@ bool verbs_start(const struct survey *survey)
     };
     int error = async_init(&verbs.base, NULL);
 
+    pool_init(&verbs.tickets, sizeof(struct endpoint_ticket), 1);
     if (error) {
         log_notice(&verbs_log, "cannot create an event base: %s.", strerror(error));
         return false;

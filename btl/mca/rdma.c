@@ -1,6 +1,9 @@
 /* Puts, gets and atomics for Open MPI, and the memory that they use, through its cache. */
 #include "btl/mca/verbs.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "btl/region.h"
 #include "btl/transfer.h"
 
@@ -194,6 +197,31 @@ static int fetch_and_op(mca_btl_base_module_t *module UNUSED,
                  remote_handle);
 }
 
+static bool is_private_page(uint64_t address)
+{
+    const uint64_t shared = UINT64_C(1) << 61;
+    uint64_t entry = shared;
+    int map = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    bool known = pread(map, &entry, sizeof entry, address / getpagesize() * sizeof entry) > 0;
+
+    if (map >= 0)
+        close(map);
+    return known && !(entry & shared);
+}
+
+/*
+ * In a window that spans one host, 4.1's osc/rdma has no handle for memory that it can reach
+ * itself. Shared pages are that to every rank, and all fall back to the CPU under a lock. But on
+ * private ones the other ranks swap through us with no lock, so their owner must too.
+ */
+static mca_btl_base_registration_handle_t *own_handle(uint64_t address)
+{
+    verbs_lock();
+    struct region *region = region_holding(verbs.transport, address, IBV_ACCESS_REMOTE_ATOMIC);
+    verbs_unlock();
+    return region && is_private_page(address) ? handle_of(region) : NULL;
+}
+
 static int compare_and_swap(mca_btl_base_module_t *module UNUSED,
                             struct mca_btl_base_endpoint_t *endpoint, void *local, uint64_t remote,
                             mca_btl_base_registration_handle_t *local_handle,
@@ -207,7 +235,7 @@ static int compare_and_swap(mca_btl_base_module_t *module UNUSED,
     if (!is_plain_word(flags))
         return OPAL_ERR_NOT_SUPPORTED;
     return start(&(struct operation){transfer, endpoint, callback, context, data}, local_handle,
-                 remote_handle);
+                 remote_handle ? remote_handle : own_handle(remote));
 }
 
 void verbs_rdma_init(void)

@@ -14,7 +14,7 @@ struct verbs_state {
     /* ob1 is gone while we linger at the end, and in 5.0 so is the runtime. */
     bool finalizing;
     pthread_mutex_t lock;
-    struct pool descriptors, operations;
+    struct pool descriptors, operations, tickets;
     mca_rcache_base_module_t *rcache;
     mca_btl_base_module_error_cb_fn_t error_callback;
     struct async_base base;
@@ -37,14 +37,25 @@ static inline void verbs_unlock(void)
         pthread_mutex_unlock(&verbs.lock);
 }
 
-static inline struct endpoint *from_btl(struct mca_btl_base_endpoint_t *endpoint)
+/* Open MPI holds tickets, so that a peer costs next to nothing until it is used. */
+static inline struct endpoint_ticket *ticket_of(struct mca_btl_base_endpoint_t *endpoint)
 {
-    return (struct endpoint *)endpoint;
+    return (struct endpoint_ticket *)endpoint;
 }
 
-static inline struct mca_btl_base_endpoint_t *to_btl(struct endpoint *endpoint)
+static inline struct mca_btl_base_endpoint_t *to_btl(struct endpoint_ticket *ticket)
 {
-    return (struct mca_btl_base_endpoint_t *)endpoint;
+    return (struct mca_btl_base_endpoint_t *)ticket;
+}
+
+struct endpoint *verbs_redeem(struct endpoint_ticket *ticket);
+
+/* With the lock held. */
+static inline struct endpoint *from_btl(struct mca_btl_base_endpoint_t *endpoint)
+{
+    struct endpoint_ticket *ticket = ticket_of(endpoint);
+
+    return likely(ticket->endpoint) ? ticket->endpoint : verbs_redeem(ticket);
 }
 
 static inline uint64_t verbs_name(opal_process_name_t name)

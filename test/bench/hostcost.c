@@ -84,10 +84,12 @@ int main(int argc, char **argv)
     for (int i = 0; i < WARM_UP_ROUNDS; i++)
         MPI_Sendrecv_replace(buffer, size, MPI_BYTE, !rank, 0, !rank, 0, MPI_COMM_WORLD,
                              MPI_STATUS_IGNORE);
+    CALLGRIND_START_INSTRUMENTATION;
     if (idle)
         count_idle_calls(rounds);
     else
         count_messages(buffer, size, rounds);
+    CALLGRIND_STOP_INSTRUMENTATION;
     free(buffer);
     return finish_mpi();
 }

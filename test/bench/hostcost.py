@@ -10,10 +10,13 @@ from callgrind import read_profile
 from launch import VERBS, BenchError, Launcher, Transport
 
 # For one 8-byte send and one receive, in the component's own code.
-INSTRUCTION_LIMIT = 400
+INSTRUCTION_LIMIT = 265
 
 ROUNDS = 4000
 DEVICE_LIBRARY = "softib"
+# Work that comes with time and not with messages: it runs every 4 ms.
+# callgrind slows a job some fifty times, which would swell its share as much, and unrepeatably.
+PERIODIC = ("async_run", "transport_chores")
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,9 @@ class Cost:
     by_library: dict[str, float]
 
 
-def measure(launcher: Launcher, transport: Transport, what: str) -> Cost:
+def measure(
+    launcher: Launcher, transport: Transport, what: str, left_out: tuple[str, ...] = PERIODIC
+) -> Cost:
     """`what` is a number of bytes, or "idle"."""
     with tempfile.TemporaryDirectory() as folder:
         launcher.job(
@@ -34,7 +39,9 @@ def measure(launcher: Launcher, transport: Transport, what: str) -> Cost:
             "valgrind",
             "--quiet",
             "--tool=callgrind",
+            "--instr-atstart=no",
             "--collect-atstart=no",
+            *(f"--toggle-collect={function}" for function in left_out),
             f"--callgrind-out-file={folder}/%q{{OMPI_COMM_WORLD_RANK}}",
             launcher.program("bench/hostcost"),
             what,

@@ -33,7 +33,7 @@ untuned() {
 # With the wrapper's own transports: shared memory within a host, the component between hosts.
 four_ranks() {
     unset OMPI_MCA_btl
-    one_sided 4 incast=100 collectives=10000 windows=20000 atomics=5 staggered-exit
+    one_sided messages 4 incast=100 collectives=10000 windows=20000 atomics=5 staggered-exit
 }
 
 # The two ends also name their rail differently, and only one has a second.

@@ -2,8 +2,9 @@
 # MPI beyond two-sided messages in one thread.
 declare programs
 
-test_case one-sided -- one_sided 4 windows atomics
-test_case one-sided-two-adapters --adapters 2 -- one_sided 4 windows atomics
+test_case one-sided -- one_sided hardware 4 windows atomics
+test_case one-sided-contended -- one_sided hardware 3 atomics=3000
+test_case one-sided-two-adapters --adapters 2 -- one_sided messages 4 windows atomics
 test_case one-sided-by-messages -- atomics_by_messages
 test_case one-sided-beside-shared-memory -- beside_shared_memory
 test_case threads -- checks 4 threads
@@ -20,12 +21,13 @@ if is_openmpi5; then
 fi
 
 atomics_by_messages() {
-    OMPI_MCA_btl_verbs_atomics=messages one_sided 4 windows atomics
+    OMPI_MCA_btl_verbs_atomics=messages one_sided messages 4 windows atomics
 }
 
-# Shared memory wins the messages, and the component must still serve the windows.
+# Shared memory wins the messages, and the component must still serve the windows. It has to be
+# named, as all ranks are on one machine.
 beside_shared_memory() {
-    OMPI_MCA_btl=self,vader,verbs any_job 2 "$programs/mpi-check" windows atomics
+    OMPI_MCA_btl=self,vader,verbs any_job 2 --mca osc_rdma_btls verbs "$programs/mpi-check" windows atomics
     expect_quiet
     expect_used puts gets
 }

@@ -14,7 +14,9 @@ test_case failing-registration -- each_call_fails ibv_reg_mr
 test_case failing-queue-pair -- each_call_fails ibv_create_qp
 
 under_profile() {
-    one_sided 4 absent-sender sizes flood=5000 datatypes collectives read-only remap fork=1 \
+    local atomics=hardware
+    [ "$1" != no-atomics ] || atomics=messages
+    one_sided "$atomics" 4 absent-sender sizes flood=5000 datatypes collectives read-only remap fork=1 \
         windows atomics=30 staggered-exit
     case $1 in
     dual-port | unordered) expect_total ring_sends -eq 0 ;;

@@ -13,9 +13,16 @@ every_path() {
     expect_used inline ring_sends ring_receives shared_receives '(puts|gets)'
 }
 
+# one_sided hardware|messages RANKS CHECK...: with atomics served in that way.
 one_sided() {
-    checks "$@"
-    expect_used puts gets atomics
+    checks "${@:2}"
+    expect_used puts gets
+    if [ "$1" = hardware ]; then
+        expect_used atomics
+    else
+        expect_used copied
+        expect_total atomics -eq 0
+    fi
 }
 
 # NetPIPE reports on standard error, and exits with 0 after some failures.

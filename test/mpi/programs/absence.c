@@ -108,6 +108,8 @@ void check_events(long events)
     converse(partner(), rank < partner(), 1, MPI_COMM_WORLD);
 }
 
+enum { BACKLOG_SIZE = 256 }; /* small enough that only the window holds the sender back */
+
 /* Messages pile up at a rank that is away, until its shared receive queue reports its limit. */
 void check_backlog(long messages)
 {
@@ -117,7 +119,7 @@ void check_backlog(long messages)
     if (rank < peer) {
         await_flag("away");
         for (long i = 0; i < messages; i++)
-            send_checked(KIB, seed_of(rank, peer, i), peer, MPI_COMM_WORLD);
+            send_checked(BACKLOG_SIZE, seed_of(rank, peer, i), peer, MPI_COMM_WORLD);
         return;
     }
     unsigned long long before = read_counter("events");
@@ -125,7 +127,7 @@ void check_backlog(long messages)
     raise_flag("away");
     sleep(INCAST_SLEEP_SECONDS);
     for (long i = 0; i < messages; i++)
-        receive_checked(KIB, seed_of(peer, rank, i), peer, MPI_COMM_WORLD);
+        receive_checked(BACKLOG_SIZE, seed_of(peer, rank, i), peer, MPI_COMM_WORLD);
     await_more_events(before);
 }
 
