@@ -15,7 +15,9 @@ enum {
     PRIVATE_RECEIVE_DEPTH = 24,
     DATAGRAM_DEPTH = 64,
     MAX_PIECES = 1024,
-    FEWEST_PEERS = 16, /* room for some that are spawned later */
+    FEWEST_PEERS = 16,     /* room for some that are spawned later */
+    MOST_PEERS = 4096,     /* beyond these, the completion queue grows no more */
+    COMPLETION_SIZE = 128, /* the usual 64 bytes, and a driver may round the count up to double */
 };
 #define REOPEN_INTERVAL (200 * MILLISECOND)
 
@@ -29,7 +31,8 @@ static void choose_sizes(struct adapter *adapter)
     const struct transport *transport = adapter->transport;
     const struct ibv_device_attr *limits = &adapter->abilities.attributes;
     unsigned quarter = limits->max_cqe / 4;
-    uint64_t peers = MAX(transport->peer_count, (unsigned)FEWEST_PEERS), receives;
+    uint64_t peers = MIN(MAX(transport->peer_count, (unsigned)FEWEST_PEERS), (unsigned)MOST_PEERS),
+             receives;
 
     adapter->send_depth = within(SEND_DEPTH, limits->max_qp_wr, quarter / 2);
     adapter->datagram_depth =
@@ -53,6 +56,8 @@ static void choose_sizes(struct adapter *adapter)
     uint64_t sends = MIN(peers * limits->phys_port_cnt * adapter->send_depth,
                          pooled + adapter->max_pieces + 8 * peers);
     uint64_t datagrams = 2 * adapter->datagram_depth * limits->phys_port_cnt;
+    /* An overrun costs a reopening of the adapter, which beats not starting. */
+    sends = MIN(sends, MAX(transport_pin_share(transport) / COMPLETION_SIZE, pooled));
     adapter->cq_size = MIN(sends + receives + datagrams, (uint64_t)limits->max_cqe);
 }
 
@@ -224,6 +229,7 @@ void adapter_chores(struct adapter *adapter)
         adapter_close(adapter);
     if (adapter->state == ADAPTER_CLOSED && now >= adapter->reopen_at) {
         adapter->reopen_at = now + REOPEN_INTERVAL;
+        adapter->transport->ports_seen_at = now;
         adapter_open(adapter);
     }
 }

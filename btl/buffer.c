@@ -51,7 +51,9 @@ static bool pin_on_started_adapters(struct transport *transport, struct region *
     for (unsigned i = 0; i < transport->adapter_count; i++) {
         struct adapter *adapter = &transport->adapters[i];
 
-        if (adapter->state == ADAPTER_STARTED && !region_pin(region, adapter))
+        /* A failed one pins nothing more, and may still have a stream that is not yet closed. */
+        if (adapter->state == ADAPTER_FAILED ||
+            (adapter->state == ADAPTER_STARTED && !region_pin(region, adapter)))
             return false;
     }
     return true;

@@ -99,8 +99,8 @@ struct offer channel_offer(const struct channel *channel, uint32_t epoch)
                           .alternate = channel->alternate.path};
 }
 
-bool channel_connect(struct channel *channel, const struct path *path, const struct offer *peer,
-                     uint8_t timeout)
+int channel_connect(struct channel *channel, const struct path *path, const struct offer *peer,
+                    uint8_t timeout)
 {
     const struct endpoint *endpoint = channel->endpoint;
     const struct queue_pair_link link = {
@@ -116,8 +116,9 @@ bool channel_connect(struct channel *channel, const struct path *path, const str
         .min_rnr_timer = endpoint->transport->config.min_rnr_timer,
     };
 
-    if (queue_pair_connect(channel->qp, &link) != 0)
-        return false;
+    int error = queue_pair_connect(channel->qp, &link);
+    if (error)
+        return error;
     channel->state = CHANNEL_ACCEPTED;
     channel->path = *path;
     channel->mtu = link.mtu;
@@ -129,7 +130,7 @@ bool channel_connect(struct channel *channel, const struct path *path, const str
         MIN(path_local(endpoint, path)->max_message, path_remote(endpoint, path)->max_message);
     channel->may_have_ring = ring_is_safe_on(channel);
     channel_prepare_fast_path(channel);
-    return true;
+    return 0;
 }
 
 void channel_prepare_fast_path(struct channel *channel)

@@ -67,9 +67,10 @@ struct channel {
 /* Returns NULL with errno set. */
 struct channel *channel_open(struct link *link, struct endpoint *endpoint, const struct path *path);
 struct offer channel_offer(const struct channel *channel, uint32_t epoch);
-/* Connects to the other end's queue pair over `path`, whose local rail is the channel's. */
-bool channel_connect(struct channel *channel, const struct path *path, const struct offer *peer,
-                     uint8_t timeout);
+/* Connects to the other end's queue pair over `path`, whose local rail is the channel's.
+ * Returns 0 or an errno. */
+int channel_connect(struct channel *channel, const struct path *path, const struct offer *peer,
+                    uint8_t timeout);
 /* After this nothing more is sent or placed. The chores destroy it. */
 void channel_close(struct channel *channel);
 /* Marks the closed channels that will add no more completions, and returns whether any is. */

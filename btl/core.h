@@ -39,6 +39,7 @@ struct transport {
     struct adapter adapters[MAX_RAILS];
     struct rail rails[MAX_RAILS];
     uint64_t no_port_since; /* 0 while a rail works */
+    uint64_t ports_seen_at; /* ports can return while the application computes */
     struct address *address;
     uint64_t name;
 

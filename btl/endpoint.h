@@ -62,7 +62,8 @@ struct contact {
     bool is_timed, is_wanted, wants_all_rails, was_connected, reported_waiting;
     unsigned draining;                  /* channels closed but not yet destroyed */
     unsigned fences_asked, fences_owed; /* and not yet answered */
-    unsigned false_alarms, odd_errors;
+    uint16_t false_alarms, odd_errors;
+    int setup_error; /* the last in creating or connecting a queue pair, while waiting */
     uint64_t waiting_since, refresh_at, false_alarm_at, shortage_since, leave_at;
     enum parting parting;
     uint32_t goodbye_position;

@@ -262,16 +262,33 @@ static uint8_t choose_timeout(struct endpoint *endpoint, struct link *link)
     }
     link->timed_out_at = 0;
     if (timeout > 0)
-        timeout += MIN(contact->false_alarms / 2, (unsigned)MAX_TIMEOUT_BOOST);
+        timeout += MIN(contact->false_alarms / 2, MAX_TIMEOUT_BOOST);
     return MIN(timeout, (uint32_t)MAX_TIMEOUT);
+}
+
+/* Where even the longest timeout keeps running out on a path that answers, a hop may be narrow. */
+static bool suspects_small_mtu(struct endpoint *endpoint, const struct path *path)
+{
+    char ends[ENDPOINT_TEXT_SIZE];
+
+    if (contact_of(endpoint)->false_alarms < 2 * MAX_TIMEOUT_BOOST ||
+        path->gid_kind == GID_INFINIBAND || path_local(endpoint, path)->mtu <= IBV_MTU_1024)
+        return false;
+    transport_report(endpoint->transport,
+                     "the path between %s answers small packets, yet keeps timing out. An MTU of "
+                     "1024 is used; check that of each switch and router on the way.",
+                     endpoint_describe(endpoint, path, ends));
+    return true;
 }
 
 static bool open_channel(struct endpoint *endpoint, struct link *link, const struct path *path)
 {
     link->channel = channel_open(link, endpoint, path);
-    waiting_note_shortage(endpoint, path, link->channel ? 0 : errno);
+    waiting_note_setup(endpoint, path, link->channel ? 0 : errno);
     if (!link->channel)
         return false;
+    if (suspects_small_mtu(endpoint, path))
+        link->channel->mtu = MIN(link->channel->mtu, IBV_MTU_1024);
     link->path = *path;
     link->local_epoch++;
     link->changed_at = transport_now(endpoint->transport);
@@ -284,7 +301,10 @@ static bool connect_channel(struct link *link, const struct path *path, const st
 
     link->path = *path;
     link->remote_epoch = offer->epoch;
-    if (!channel_connect(channel, path, offer, choose_timeout(channel->endpoint, link))) {
+
+    int error = channel_connect(channel, path, offer, choose_timeout(channel->endpoint, link));
+    waiting_note_setup(channel->endpoint, path, error);
+    if (error) {
         close_channel(link);
         return false;
     }

@@ -129,6 +129,7 @@ void rail_query(struct rail *rail)
         problem = port_problem(&rail->port);
     else
         rail->port = before;
+    transport->ports_seen_at = transport_now(transport);
     rail->query_at = problem ? transport_now(transport) + QUERY_INTERVAL : UINT64_MAX;
     if (rail->port.pkey_index != before.pkey_index)
         rail->datagrams.is_broken = true;

@@ -21,11 +21,11 @@ enum { NOTICES_IN_PERIOD = 12 };
 bool transport_reclaim(struct transport *transport)
 {
     int error = errno;
-    bool had_retired = transport->retired_regions;
-    bool freed = error == ENOMEM &&
-                 (had_retired ||
-                  (transport->host.reclaim && transport->host.reclaim(transport->host.context)));
 
+    if (error == ENOMEM && !transport->retired_regions && transport->host.reclaim)
+        transport->host.reclaim(transport->host.context);
+
+    bool freed = error == ENOMEM && transport->retired_regions;
     regions_sweep(transport);
     errno = error;
     return freed;

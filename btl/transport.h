@@ -30,8 +30,8 @@ struct transport_host {
     void (*fail)(void *context, struct endpoint *peer, const char *reason);
 
     /* The rest may be NULL. */
-    /* Unpins some memory, and returns whether it could. */
-    bool (*reclaim)(void *context);
+    /* Pinned memory is short: retire a region, if one can be spared. */
+    void (*reclaim)(void *context);
     /* transport_address has changed so that the old one is no use: publish it under a new key. */
     void (*republish)(void *context, const char *key);
     /*
@@ -45,6 +45,8 @@ struct transport_options {
     uint64_t name;         /* unique among peers; messages call its low 32 bits the rank */
     const char *host_name; /* for messages */
     unsigned peer_count;   /* expected, to size the completion queues; more may come */
+    unsigned ranks_on_host;
+    const char *shared_folder; /* of this job's ranks on this host, or NULL */
     const struct config *config;
     const struct survey *survey; /* with at least one rail */
     struct async_base *base;     /* outlives the transport, and is polled by its progress */

@@ -29,9 +29,10 @@ void waiting_note_stream(struct endpoint *endpoint)
                    (now - contact->waiting_since) / SECOND);
     contact->reported_waiting = false;
     contact->waiting_since = 0;
+    contact->setup_error = 0;
 }
 
-void waiting_note_shortage(struct endpoint *endpoint, const struct path *path, int error)
+void waiting_note_setup(struct endpoint *endpoint, const struct path *path, int error)
 {
     struct transport *transport = endpoint->transport;
     struct contact *contact = contact_of(endpoint);
@@ -39,6 +40,8 @@ void waiting_note_shortage(struct endpoint *endpoint, const struct path *path, i
     uint64_t now = transport_now(transport);
     char limit[32] = "unlimited";
 
+    if (error)
+        contact->setup_error = error;
     /* A spare link can be done without, and a lost adapter is waited for. */
     if (error != ENOMEM || endpoint->stream) {
         contact->shortage_since = 0;
@@ -61,7 +64,7 @@ void waiting_note_shortage(struct endpoint *endpoint, const struct path *path, i
 
 static bool has_passed(uint64_t since, uint64_t now, uint32_t limit_in_seconds)
 {
-    return since && limit_in_seconds && now - since >= limit_in_seconds * SECOND;
+    return since && limit_in_seconds && now >= since + limit_in_seconds * SECOND;
 }
 
 static void ask_for_address(struct endpoint *endpoint, uint64_t again_at)
@@ -87,7 +90,7 @@ void waiting_review(struct endpoint *endpoint)
 
     if (!contact->waiting_since || transport->shutting_down)
         return;
-    if (has_passed(transport->no_port_since, now, config->no_port_timeout))
+    if (has_passed(transport->no_port_since, transport->ports_seen_at, config->no_port_timeout))
         endpoint_give_up(endpoint,
                          "this host has had no working port for %" PRIu32 " s. Check its cables "
                          "and adapters; btl_verbs_no_port_timeout sets this limit.",
@@ -103,8 +106,11 @@ void waiting_review(struct endpoint *endpoint)
         waited < (contact->was_connected || !has_port ? QUIET_AFTER_FAULT : QUIET_AT_FIRST_CONTACT))
         return;
     contact->reported_waiting = transport_report(
-        transport, "waiting for a path between %s. %s", endpoint_describe(endpoint, NULL, ends),
-        has_port ? "Each pair of these ports is being tried, and none answers: the peer is outside "
-                   "MPI, or the fabric is cut. Nothing is lost."
-                 : "No port of this host works. Nothing is lost.");
+        transport, "waiting for a path between %s. %s%s. Nothing is lost.",
+        endpoint_describe(endpoint, NULL, ends),
+        !has_port              ? "No port of this host works"
+        : contact->setup_error ? "This host cannot set up a queue pair: "
+                               : "Each pair of these ports is being tried, and none answers: the "
+                                 "peer is outside MPI, or the fabric is cut",
+        has_port && contact->setup_error ? strerror(contact->setup_error) : "");
 }

@@ -6,8 +6,8 @@
 
 /* The stream is wanted, or has moved, come or gone. */
 void waiting_note_stream(struct endpoint *endpoint);
-/* The errno of an attempt to open a channel, or 0. */
-void waiting_note_shortage(struct endpoint *endpoint, const struct path *path, int error);
+/* The errno of an attempt to open or connect a channel, or 0. */
+void waiting_note_setup(struct endpoint *endpoint, const struct path *path, int error);
 /* Called in each round of probing. */
 void waiting_review(struct endpoint *endpoint);
 

@@ -44,7 +44,8 @@ const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT] = {
      .help = "Use this entry of each port's GID table; auto chooses by type and address"},
     {FIELD(pkey), .type = CONFIG_NUMBER_OR_AUTO, .largest = 0xffff, .initial = "auto",
      .form = "auto, or a key such as 0x8100",
-     .help = "The InfiniBand partition key; auto takes the first in each port's table"},
+     .help = "The InfiniBand partition key; auto takes the first partition of which the port is a "
+             "full member"},
     {FIELD(service_level), .type = CONFIG_NUMBER, .largest = 15, .initial = "0", .form = "0 to 15",
      .help = "The InfiniBand service level (0 to 15)"},
     {FIELD(traffic_class), .type = CONFIG_NUMBER, .largest = 255, .initial = "0",

@@ -41,14 +41,14 @@ static void find_pkey(struct ibv_context *context, uint8_t number, uint32_t want
         uint16_t pkey = be16toh(entry);
         if ((pkey & PKEY_VALUE_MASK) == 0 || (!any && (pkey ^ wanted) & PKEY_VALUE_MASK))
             continue;
-        port->has_pkey = true;
-        port->pkey = pkey;
-        port->pkey_index = i;
-        /* Two limited members cannot talk, so look on for a full membership. */
+        /* Two limited members cannot talk, so any full membership beats the first limited one. */
+        if (pkey > PKEY_VALUE_MASK || !port->has_pkey) {
+            port->has_pkey = true;
+            port->pkey = pkey;
+            port->pkey_index = i;
+        }
         if (pkey > PKEY_VALUE_MASK)
             return;
-        any = false;
-        wanted = pkey;
     }
 }
 

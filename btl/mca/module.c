@@ -149,6 +149,8 @@ bool verbs_start(const struct survey *survey)
         .name = verbs_name(OPAL_PROC_MY_NAME),
         .host_name = opal_process_info.nodename,
         .peer_count = compat_job_size(),
+        .ranks_on_host = opal_process_info.num_local_peers + 1,
+        .shared_folder = opal_process_info.job_session_dir,
         .config = &verbs.config,
         .survey = survey,
         .base = &verbs.base,

@@ -38,6 +38,9 @@ static int open_region(void *context UNUSED, void *address, size_t length,
                       (rights & MCA_RCACHE_ACCESS_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0) |
                       (rights & MCA_RCACHE_ACCESS_REMOTE_ATOMIC ? IBV_ACCESS_REMOTE_ATOMIC : 0);
 
+    /* Only verbs_reclaim asks for this, and it holds the lock. */
+    if (base->flags & MCA_RCACHE_FLAGS_CACHE_BYPASS)
+        return OPAL_ERR_NOT_SUPPORTED;
     verbs_lock();
     regions_sweep(verbs.transport);
     struct region *region = region_open(verbs.transport, address, length, access);
@@ -56,9 +59,16 @@ static int retire_region(void *context UNUSED, mca_rcache_base_registration_t *b
     return OPAL_SUCCESS;
 }
 
-bool verbs_reclaim(void *context UNUSED)
+void verbs_reclaim(void *context UNUSED)
 {
-    return verbs.rcache && verbs.rcache->rcache_evict(verbs.rcache);
+    mca_rcache_base_registration_t *never;
+
+    if (!verbs.rcache)
+        return;
+    /* The cache lets go of freed buffers only when it is asked to register something. */
+    verbs.rcache->rcache_register(verbs.rcache, &never, 1, MCA_RCACHE_FLAGS_CACHE_BYPASS, 0,
+                                  &never);
+    verbs.rcache->rcache_evict(verbs.rcache);
 }
 
 bool verbs_rcache_open(void)

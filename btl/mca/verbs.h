@@ -81,7 +81,7 @@ void verbs_receive(struct endpoint *from, uint8_t tag, void *payload, size_t len
 void verbs_rdma_init(void);
 bool verbs_rcache_open(void);
 void verbs_rcache_close(void);
-bool verbs_reclaim(void *context);
+void verbs_reclaim(void *context);
 
 /* modex.c: addresses, through the runtime */
 bool verbs_modex_start(void);

@@ -123,6 +123,18 @@ static void the_gid_is_chosen_by_kind_in_a_table_with_holes(void **state UNUSED)
     expect_silence_and_end();
 }
 
+static void a_full_membership_is_chosen_before_a_limited_one(void **state UNUSED)
+{
+    simulation_create((struct softib_config){0});
+    for (int host = 0; host < 2; host++) {
+        softib_set_pkey(port_at(host, 0, 1), 0, 0x7fff);
+        softib_set_pkey(port_at(host, 0, 1), 1, 0x8001);
+    }
+    simulation_start();
+    simulation_exchange();
+    expect_silence_and_end();
+}
+
 static void both_addresses_may_be_stale_at_first_contact(void **state UNUSED)
 {
     start_pair((struct softib_config){0});
@@ -243,6 +255,7 @@ int main(void)
         cmocka_unit_test(separate_fabrics_in_another_order_are_found),
         cmocka_unit_test(ranks_may_differ_in_rails_and_mtu),
         cmocka_unit_test(the_gid_is_chosen_by_kind_in_a_table_with_holes),
+        cmocka_unit_test(a_full_membership_is_chosen_before_a_limited_one),
         cmocka_unit_test(both_addresses_may_be_stale_at_first_contact),
         cmocka_unit_test(a_port_that_is_down_at_the_start_is_used_later),
         cmocka_unit_test(another_job_is_dropped_and_counted),

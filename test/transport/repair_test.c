@@ -75,6 +75,48 @@ static void a_host_without_a_port_gives_up_after_half_an_hour(void **state UNUSE
     expect_giving_up_after(1800 * SECOND, "btl_verbs_no_port_timeout");
 }
 
+static void a_port_that_returned_while_we_computed_is_not_given_up(void **state UNUSED)
+{
+    simulation_connect((struct softib_config){0});
+    softib_set_port_up(port_at(0, 0, 1), false);
+    node_send(&nodes[0], 1, 8);
+    simulation_run_for(5 * SECOND);
+    nodes[0].is_asleep = true;
+    softib_set_port_up(port_at(0, 0, 1), true);
+    simulation_run_for(2000 * SECOND);
+    nodes[0].is_asleep = false;
+    simulation_deliver(5 * SECOND);
+    assert_string_equal(nodes[0].failure, "");
+    simulation_end();
+}
+
+static void a_verb_that_keeps_failing_is_named_while_we_wait(void **state UNUSED)
+{
+    simulation_connect((struct softib_config){0});
+    softib_fail_object(0, 0, SOFTIB_RC_QP, 0);
+    node_send(&nodes[0], 1, 8);
+    for (uint64_t end = softib_now() + 3 * SECOND; softib_now() < end; simulation_step())
+        softib_fail_call(0, "ibv_create_qp", 1, EPERM);
+    assert_int_equal(node_count_notices(&nodes[0], strerror(EPERM)), 1);
+    simulation_deliver(5 * SECOND);
+    simulation_end();
+}
+
+/* The ports fail one after the other, and the first one's news needs a buffer that is not there. */
+static void a_dual_port_adapter_may_fail_with_its_pool_empty(void **state UNUSED)
+{
+    simulation_connect((struct softib_config){.ports = 2, .profile = "no-inline"});
+    softib_set_port_up(port_at(0, 0, 1), false);
+    simulation_exchange();
+    simulation_run_for(SECOND);
+
+    nodes[0].transport->small_buffers.free_buffers = NULL;
+    softib_fail_object(0, 0, SOFTIB_CQ, 0);
+    simulation_exchange();
+    assert_int_equal(nodes[0].transport->adapters[0].generation, 2);
+    simulation_end();
+}
+
 static void a_site_may_limit_the_wait_for_a_peer(void **state UNUSED)
 {
     simulation_connect((struct softib_config){0});
@@ -267,6 +309,9 @@ int main(void)
         cmocka_unit_test(silent_loss_is_found_in_about_a_second),
         cmocka_unit_test(the_only_port_may_be_gone_for_twenty_minutes),
         cmocka_unit_test(a_host_without_a_port_gives_up_after_half_an_hour),
+        cmocka_unit_test(a_port_that_returned_while_we_computed_is_not_given_up),
+        cmocka_unit_test(a_verb_that_keeps_failing_is_named_while_we_wait),
+        cmocka_unit_test(a_dual_port_adapter_may_fail_with_its_pool_empty),
         cmocka_unit_test(a_site_may_limit_the_wait_for_a_peer),
         cmocka_unit_test(a_dead_peer_ends_only_its_own_work),
         cmocka_unit_test(a_rail_is_used_again_after_hours),

@@ -3,6 +3,7 @@
 declare programs
 
 test_case lock-limit -- default_lock_limit sizes=$((32 << 20)) many-buffers remap
+test_case lock-limit-freed -- default_lock_limit freed-buffers
 test_case lock-limit-windows -- default_lock_limit windows=$((6 << 20))
 test_case differing-rails --adapters 2 -- \
     differing_ranks if_include=softib1 if_include=softib1,softib0 sizes windows atomics=20

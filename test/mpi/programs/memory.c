@@ -133,3 +133,28 @@ void check_many_buffers(long count)
     munmap(out, count * stride);
     munmap(in, count * stride);
 }
+
+/* Freed buffers fill the lock limit, and must make way when eager messages need more memory. */
+void check_freed_buffers(long count)
+{
+    enum { BURST = 64 };
+    const size_t size = 64 * KIB, stride = 2 * size;
+    char *memory = map_at(NULL, count * stride), *burst = allocate(2 * KIB);
+    MPI_Request *requests = allocate_requests(BURST);
+    int peer = partner();
+
+    for (long i = 0; i < count; i++)
+        MPI_Sendrecv(memory + i * stride, size, MPI_BYTE, peer, 0, memory + i * stride + size, size,
+                     MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    munmap(memory, count * stride);
+
+    unsigned long long before = read_counter("pinned");
+    for (int i = 0; i < BURST; i++)
+        MPI_Isend(burst, KIB, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[i]);
+    for (int i = 0; i < BURST; i++)
+        MPI_Recv(burst + KIB, KIB, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Waitall(BURST, requests, MPI_STATUSES_IGNORE);
+    REQUIRE(read_counter("pinned") < before / 2, "freed buffers are still pinned");
+    free(requests);
+    free(burst);
+}

@@ -27,6 +27,7 @@ static const struct check checks[] = {
     {"remap", check_remap, MIB, "AMOUNT bytes unmapped or discarded, and used again"},
     {"fork", check_fork, 4, "AMOUNT forks during traffic"},
     {"many-buffers", check_many_buffers, 24, "AMOUNT buffers of 1 MiB in flight at once"},
+    {"freed-buffers", check_freed_buffers, 100, "AMOUNT freed buffers yield under a lock limit"},
     {"windows", check_windows, 300000, "every window and epoch, up to AMOUNT bytes"},
     {"atomics", check_atomics, 200, "AMOUNT contended atomics of each kind from each rank"},
     {"threads", check_threads, 20, "AMOUNT rounds in each of 8 threads; name it first"},
