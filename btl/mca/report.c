@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <unistd.h>
 
 #include "btl/stats.h"
@@ -11,9 +12,21 @@
 static bool is_holding;
 static char held[8 * LOG_TEXT_SIZE];
 
+/* In one write. A recent glibc's fprintf makes several, and the ranks' lines get mixed. */
+static PRINTF_LIKE(1) void print_whole(const char *format, ...)
+{
+    char line[3 * LOG_TEXT_SIZE];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    fputs(line, stderr);
+}
+
 static void print(const char *text)
 {
-    fprintf(stderr, "btl_verbs on %s: %s\n", opal_process_info.nodename, text);
+    print_whole("btl_verbs on %s: %s\n", opal_process_info.nodename, text);
 }
 
 static void write_log(void *context UNUSED, enum log_level level, const char *text)
@@ -72,7 +85,7 @@ void verbs_report_stats(void)
     char words[2 * LOG_TEXT_SIZE];
 
     stats_format(verbs.transport, words, sizeof words);
-    fprintf(stderr, "btl_verbs stats: %s\n", words);
+    print_whole("btl_verbs stats: %s\n", words);
 }
 
 void verbs_abort(const char *reason)
