@@ -17,6 +17,7 @@ component = shared_module(
   'mca_btl_verbs',
   files(
     'component.c',
+    'hooks.c',
     'messages.c',
     'modex.c',
     'module.c',

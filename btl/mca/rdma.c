@@ -79,7 +79,9 @@ bool verbs_rcache_open(void)
                                              .deregister_mem = retire_region};
 
     verbs.rcache = mca_rcache_base_module_create("grdma", NULL, &resources);
-    if (!verbs.rcache)
+    if (verbs.rcache)
+        verbs_hooks_start();
+    else
         log_notice(&verbs_log, "Open MPI's registration cache is missing. Do not exclude grdma "
                                "from the rcache parameter.");
     return verbs.rcache;
@@ -87,6 +89,7 @@ bool verbs_rcache_open(void)
 
 void verbs_rcache_close(void)
 {
+    verbs_hooks_stop();
     if (verbs.rcache)
         mca_rcache_base_module_destroy(verbs.rcache);
     verbs.rcache = NULL;
@@ -99,6 +102,7 @@ register_memory(mca_btl_base_module_t *module UNUSED,
 {
     mca_rcache_base_registration_t *base;
 
+    verbs_hooks_check();
     if (verbs.rcache->rcache_register(verbs.rcache, address, length, 0,
                                       flags & MCA_BTL_REG_FLAG_ACCESS_ANY, &base) != OPAL_SUCCESS)
         return NULL;

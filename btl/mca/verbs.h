@@ -83,6 +83,12 @@ bool verbs_rcache_open(void);
 void verbs_rcache_close(void);
 void verbs_reclaim(void *context);
 
+/* hooks.c: whether the cache hears of released memory. Only while there is a cache. */
+void verbs_hooks_start(void);
+/* Before each lookup: empties the cache if it cannot be trusted. */
+void verbs_hooks_check(void);
+void verbs_hooks_stop(void);
+
 /* modex.c: addresses, through the runtime */
 bool verbs_modex_start(void);
 void verbs_modex_stop(void);

@@ -5,6 +5,9 @@ declare programs
 test_case lock-limit -- default_lock_limit sizes=$((32 << 20)) many-buffers remap
 test_case lock-limit-freed -- default_lock_limit freed-buffers
 test_case lock-limit-windows -- default_lock_limit windows=$((6 << 20))
+test_case hooks-as-installed -- checks 2 trim half-released cached
+test_case hooks-of-ucx -- checks 2 late-ucx trim remap cached
+test_case hooks-lost -- lost_hooks
 test_case differing-rails --adapters 2 -- \
     differing_ranks if_include=softib1 if_include=softib1,softib0 sizes windows atomics=20
 test_case differing-adapters --adapters 2 -- \
@@ -16,6 +19,12 @@ test_case openib-job-script -- openib_job_script
 test_case openib-receive-queues -- openib_receive_queues
 test_case openib-allow-ib -- openib_allow_ib
 test_case values-as-typed --adapters 2 -- values_as_typed
+
+# Where Open MPI links UCX, its hook would lie under Open MPI's, and still be heard.
+lost_hooks() {
+    UCX_MEM_EVENTS=no checks 2 lost-hook remap
+    expect_used gets
+}
 
 expect_only_rail() {
     expect "the rails in use" "$(grep -o 'bytes_[^=]*' err | sort -u | xargs)" = "bytes_$1"

@@ -1,4 +1,5 @@
 /* What applications do to memory that a transport has registered. */
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -73,6 +74,100 @@ void check_remap(long size)
     }
     munmap(out, size);
     munmap(in, size);
+}
+
+/* What free() and malloc() do to the top of the heap. */
+void check_trim(long size)
+{
+    int trims = 0;
+
+    for (int round = 0; round < 4; round++) {
+        char *memory = sbrk(2 * size);
+
+        REQUIRE((intptr_t)memory != -1, "sbrk failed");
+        fill(memory, size, seed_of(rank, partner(), round));
+        swap(memory, memory + size, size, round, "a buffer at the top of the heap");
+        /* MPI may have allocated behind it. */
+        if (sbrk(0) == memory + 2 * size)
+            trims += (intptr_t)sbrk(-2 * size) != -1;
+    }
+    REQUIRE(trims > 1, "the heap could not be shrunk");
+}
+
+/* One half of a registered mapping is given back while a send from the other half waits. */
+void check_half_released(long size)
+{
+    char *out = map_at(NULL, 2 * size), *in = map_at(NULL, 2 * size);
+    MPI_Request *request = allocate_requests(1);
+    int peer = partner();
+
+    fill(out, 2 * size, seed_of(rank, peer, 0));
+    swap(out, in, 2 * size, 0, "a whole mapping");
+
+    fill(out, size, seed_of(rank, peer, 1));
+    MPI_Isend(out, size, MPI_BYTE, peer, 1, MPI_COMM_WORLD, request);
+    replace_pages(out + size, size, UNMAP);
+    MPI_Barrier(MPI_COMM_WORLD);
+    fill(out + size, size, seed_of(rank, peer, 2));
+    swap(out + size, in + size, size, 2, "the remapped half");
+    MPI_Recv(in, size, MPI_BYTE, peer, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Wait(request, MPI_STATUS_IGNORE);
+    verify(in, size, seed_of(peer, rank, 1), "the half that was kept");
+    free(request);
+    munmap(out, 2 * size);
+    munmap(in, 2 * size);
+}
+
+/* The hooks change while the buffers are registered, and then their pages do. */
+static void remap_after(void (*change_hooks)(void), size_t size)
+{
+    char *out = map_at(NULL, size), *in = map_at(NULL, size);
+
+    for (int round = 0; round < 3; round++) {
+        fill(out, size, seed_of(rank, partner(), round));
+        swap(out, in, size, round, "a buffer remapped under other hooks");
+        if (round == 0)
+            change_hooks();
+        replace_pages(out, size, UNMAP);
+        replace_pages(in, size, UNMAP);
+    }
+    munmap(out, size);
+    munmap(in, size);
+}
+
+static void load_ucx(void)
+{
+    REQUIRE(dlopen("libucs.so.0", RTLD_NOW), "cannot load UCX: %s", dlerror());
+}
+
+void check_late_ucx(long size)
+{
+    remap_after(load_ucx, size);
+}
+
+static char *munmap_code, munmap_before_mpi[32];
+
+static __attribute__((constructor)) void remember_munmap(void)
+{
+    munmap_code = dlsym(RTLD_NEXT, "munmap");
+    memcpy(munmap_before_mpi, munmap_code, sizeof munmap_before_mpi);
+}
+
+/* To Open MPI, this is the same as another library's patch. */
+static void restore_munmap(void)
+{
+    size_t offset = (uintptr_t)munmap_code % getpagesize(), size = sizeof munmap_before_mpi;
+
+    REQUIRE(memcmp(munmap_code, munmap_before_mpi, size) != 0, "MPI has not patched munmap");
+    REQUIRE(mprotect(munmap_code - offset, offset + size, PROT_READ | PROT_WRITE | PROT_EXEC) == 0,
+            "mprotect failed");
+    memcpy(munmap_code, munmap_before_mpi, size);
+    __builtin___clear_cache(munmap_code, munmap_code + size);
+}
+
+void check_lost_hook(long size)
+{
+    remap_after(restore_munmap, size);
 }
 
 /* The child must see its parent's memory, registered or not, and may write to it. */

@@ -8,7 +8,7 @@ mpi_support = declare_dependency(
     dependencies: mpi,
   ),
   include_directories: [top_include, include_directories('.')],
-  dependencies: [mpi, threads],
+  dependencies: [mpi, threads, dependency('dl')],
 )
 
 mpi_sources = {

@@ -25,6 +25,10 @@ static const struct check checks[] = {
     {"collectives", check_collectives, 40000, "collectives of up to AMOUNT elements"},
     {"read-only", check_read_only, MIB, "read-only send buffers of up to AMOUNT bytes"},
     {"remap", check_remap, MIB, "AMOUNT bytes unmapped or discarded, and used again"},
+    {"trim", check_trim, MIB, "AMOUNT bytes of heap given back, and used again"},
+    {"half-released", check_half_released, MIB, "AMOUNT bytes unmapped beside a pending send"},
+    {"late-ucx", check_late_ucx, MIB, "AMOUNT bytes remapped after loading UCX, which hooks them"},
+    {"lost-hook", check_lost_hook, MIB, "AMOUNT bytes remapped after munmap has lost its hook"},
     {"fork", check_fork, 4, "AMOUNT forks during traffic"},
     {"many-buffers", check_many_buffers, 24, "AMOUNT buffers of 1 MiB in flight at once"},
     {"freed-buffers", check_freed_buffers, 100, "AMOUNT freed buffers yield under a lock limit"},
@@ -32,6 +36,8 @@ static const struct check checks[] = {
     {"atomics", check_atomics, 200, "AMOUNT contended atomics of each kind from each rank"},
     {"threads", check_threads, 20, "AMOUNT rounds in each of 8 threads; name it first"},
     {"footprint", check_footprint, 200, "prints threads and pinned memory after AMOUNT messages"},
+    {"cached", check_cached, 4 * MIB, "four buffers of AMOUNT bytes stay pinned after their use"},
+    {"connected", check_connected, 1, "prints the fewest connections of any rank; name it first"},
     {"pvars", check_pvars, MIB, "the MPI_T variables follow a transfer of AMOUNT bytes"},
 };
 

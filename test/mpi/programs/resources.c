@@ -1,4 +1,6 @@
 /* What a rank holds, and what the component says that it holds. */
+#include <stdlib.h>
+
 #include "checks.h"
 
 /* Only eager messages, since a large one pins the application's own buffer. */
@@ -40,4 +42,26 @@ void check_pvars(long size)
     REQUIRE(read_counter("pinned") > 0, "no pinned memory is counted");
     REQUIRE(read_counter("pinned") <= read_counter("pinned_peak"), "the peak is below the level");
     REQUIRE(read_counter("migrations") + read_counter("repairs") == 0, "a healthy job recovered");
+}
+
+/* Two exchanges, as the last one's buffers may be pinned without a cache too. */
+void check_cached(long size)
+{
+    char *memory = allocate(4 * size);
+    int peer = partner();
+
+    for (char *out = memory; out < memory + 4 * size; out += 2 * size)
+        MPI_Sendrecv(out, size, MPI_BYTE, peer, 0, out + size, size, MPI_BYTE, peer, 0,
+                     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    REQUIRE(read_counter("pinned") >= 4 * (size_t)size, "the buffers did not stay registered");
+    free(memory);
+}
+
+void check_connected(long amount UNUSED)
+{
+    unsigned long long connections = read_counter("connections");
+
+    MPI_Allreduce(MPI_IN_PLACE, &connections, 1, MPI_UNSIGNED_LONG_LONG, MPI_MIN, MPI_COMM_WORLD);
+    if (rank == 0)
+        print_line("connected: fewest=%llu", connections);
 }
