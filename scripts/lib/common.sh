@@ -11,7 +11,8 @@ build_packages=(gcc libc6-dev meson ninja-build pkgconf libibverbs-dev librdmacm
 test_packages=(ibverbs-utils perftest netpipe-openmpi hpcc valgrind strace iproute2
     procps python3 git xz-utils build-essential debhelper)
 lint_packages=(clang-format clang-tidy shellcheck mypy flake8)
-cluster_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils iproute2)
+cluster_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils iproute2 rdmacm-utils)
+module_packages=(gcc make binutils libelf1)
 tree_packages=(debootstrap debian-archive-keyring)
 [ "$(id -u)" = 0 ] || tree_packages+=(uidmap)
 
