@@ -6,10 +6,13 @@ declare programs
 start_job() {
     # shellcheck disable=SC2034
     job_ranks=$1
-    rm -f commands && mkfifo commands && : >out
-    (become_job "$@" <commands) &
+    # The cluster's shared folders cannot hold a pipe.
+    local pipe
+    pipe=$(mktemp -u) && mkfifo "$pipe" && : >out
+    (become_job "$@" <"$pipe") &
     job_pid=$!
-    exec 7>commands
+    exec 7>"$pipe"
+    rm "$pipe"
 }
 
 finish_job() {
