@@ -25,6 +25,7 @@ typedef void compat_found_callback(const void *bytes, size_t length);
 #define COMPAT_SERIES "5"
 #define COMPAT_SYMBOL_OF_OTHER_SERIES "opal_pmix"
 #define COMPAT_MODEX_SCOPE PMIX_GLOBAL
+#define COMPAT_DYNAMIC_WINDOWS_DEADLOCK false
 #define COMPAT_RDMA_FLAGS MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
 #define COMPAT_ON_DEVICE CONVERTOR_ACCELERATOR
 
@@ -100,6 +101,7 @@ static inline bool compat_look_up(char *key, compat_found_callback *callback)
 #define COMPAT_SERIES "4.1"
 #define COMPAT_SYMBOL_OF_OTHER_SERIES "mca_btl_base_am_rdma_init"
 #define COMPAT_MODEX_SCOPE OPAL_PMIX_GLOBAL
+#define COMPAT_DYNAMIC_WINDOWS_DEADLOCK (OPAL_RELEASE_VERSION < 5)
 #define COMPAT_RDMA_FLAGS 0
 #define COMPAT_ON_DEVICE CONVERTOR_CUDA
 

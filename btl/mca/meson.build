@@ -21,6 +21,7 @@ component = shared_module(
     'messages.c',
     'modex.c',
     'module.c',
+    'osc_faults.c',
     'parameters.c',
     'pvars.c',
     'rdma.c',

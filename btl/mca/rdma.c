@@ -1,9 +1,6 @@
 /* Puts, gets and atomics for Open MPI, and the memory that they use, through its cache. */
 #include "btl/mca/verbs.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include "btl/region.h"
 #include "btl/transfer.h"
 
@@ -17,6 +14,7 @@ struct operation {
     struct mca_btl_base_endpoint_t *endpoint;
     mca_btl_base_rdma_completion_fn_t callback;
     void *context, *data;
+    bool awaits_own_lock;
 };
 
 static struct region *region_of(mca_btl_base_registration_handle_t *handle)
@@ -129,6 +127,8 @@ static void complete(struct transfer *transfer, int error)
 {
     struct operation *operation = (struct operation *)transfer;
 
+    if (operation->awaits_own_lock)
+        *(uint64_t *)transfer->local &= ~OSC_EXCLUSIVE_LOCK;
     if (operation->callback && !verbs.finalizing) {
         verbs_unlock();
         operation->callback(&verbs_module, operation->endpoint, transfer->local,
@@ -147,6 +147,8 @@ static int start(struct operation *wanted, mca_btl_base_registration_handle_t *l
         return OPAL_ERR_NOT_SUPPORTED;
     wanted->transfer.region = region_of(local_handle);
     wanted->transfer.done = complete;
+    wanted->awaits_own_lock =
+        COMPAT_DYNAMIC_WINDOWS_DEADLOCK && osc_awaits_own_lock(&wanted->transfer);
     verbs_lock();
     /* Under the lock, as the handle of a window of our own is the live one. */
     memcpy(&wanted->transfer.handle, remote_handle, sizeof wanted->transfer.handle);
@@ -172,8 +174,8 @@ static int put(mca_btl_base_module_t *module UNUSED, struct mca_btl_base_endpoin
     const struct transfer transfer = {TRANSFER_PUT, .local = local, .remote = remote,
                                       .length = length};
 
-    return start(&(struct operation){transfer, endpoint, callback, context, data}, local_handle,
-                 remote_handle);
+    return start(&(struct operation){transfer, endpoint, callback, context, data, false},
+                 local_handle, remote_handle);
 }
 
 static int get(mca_btl_base_module_t *module UNUSED, struct mca_btl_base_endpoint_t *endpoint,
@@ -185,8 +187,8 @@ static int get(mca_btl_base_module_t *module UNUSED, struct mca_btl_base_endpoin
     const struct transfer transfer = {TRANSFER_GET, .local = local, .remote = remote,
                                       .length = length};
 
-    return start(&(struct operation){transfer, endpoint, callback, context, data}, local_handle,
-                 remote_handle);
+    return start(&(struct operation){transfer, endpoint, callback, context, data, false},
+                 local_handle, remote_handle);
 }
 
 static bool is_plain_word(int flags)
@@ -207,33 +209,8 @@ static int fetch_and_op(mca_btl_base_module_t *module UNUSED,
     /* osc/rdma asks for operations that were never advertised, and then falls back. */
     if (op != MCA_BTL_ATOMIC_ADD || !is_plain_word(flags))
         return OPAL_ERR_NOT_SUPPORTED;
-    return start(&(struct operation){transfer, endpoint, callback, context, data}, local_handle,
-                 remote_handle);
-}
-
-static bool is_private_page(uint64_t address)
-{
-    const uint64_t shared = UINT64_C(1) << 61;
-    uint64_t entry = shared;
-    int map = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-    bool known = pread(map, &entry, sizeof entry, address / getpagesize() * sizeof entry) > 0;
-
-    if (map >= 0)
-        close(map);
-    return known && !(entry & shared);
-}
-
-/*
- * In a window that spans one host, 4.1's osc/rdma has no handle for memory that it can reach
- * itself. Shared pages are that to every rank, and all fall back to the CPU under a lock. But on
- * private ones the other ranks swap through us with no lock, so their owner must too.
- */
-static mca_btl_base_registration_handle_t *own_handle(uint64_t address)
-{
-    verbs_lock();
-    struct region *region = region_holding(verbs.transport, address, IBV_ACCESS_REMOTE_ATOMIC);
-    verbs_unlock();
-    return region && is_private_page(address) ? handle_of(region) : NULL;
+    return start(&(struct operation){transfer, endpoint, callback, context, data, false},
+                 local_handle, remote_handle);
 }
 
 static int compare_and_swap(mca_btl_base_module_t *module UNUSED,
@@ -248,8 +225,9 @@ static int compare_and_swap(mca_btl_base_module_t *module UNUSED,
 
     if (!is_plain_word(flags))
         return OPAL_ERR_NOT_SUPPORTED;
-    return start(&(struct operation){transfer, endpoint, callback, context, data}, local_handle,
-                 remote_handle ? remote_handle : own_handle(remote));
+    return start(&(struct operation){transfer, endpoint, callback, context, data, false},
+                 local_handle,
+                 remote_handle ? remote_handle : handle_of(osc_region_for_own_swap(remote)));
 }
 
 void verbs_rdma_init(void)

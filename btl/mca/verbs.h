@@ -89,6 +89,14 @@ void verbs_hooks_start(void);
 void verbs_hooks_check(void);
 void verbs_hooks_stop(void);
 
+/* osc_faults.c */
+#define OSC_EXCLUSIVE_LOCK (UINT64_C(1) << 63)
+struct transfer;
+/* For a swap that comes without a handle: the region to use, or NULL. */
+struct region *osc_region_for_own_swap(uint64_t address);
+/* Sees every transfer. Returns true for an atomic whose result must not show the lock's bit. */
+bool osc_awaits_own_lock(const struct transfer *transfer);
+
 /* modex.c: addresses, through the runtime */
 bool verbs_modex_start(void);
 void verbs_modex_stop(void);

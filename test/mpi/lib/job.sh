@@ -103,8 +103,10 @@ expect_carried() {
     expect_used 'bytes_[^=]*'
 }
 
+# mpirun races with its own remote shell to set a process group, and warns when it loses.
 expect_quiet() {
-    ! grep -v '^btl_verbs stats: ' err || fail "the job printed the above on standard error"
+    ! grep -vE '^btl_verbs stats: |plm:(rsh|ssh): Warning: setpgid' err ||
+        fail "the job printed the above on standard error"
 }
 
 # count_messages [REGEX]
