@@ -3,6 +3,8 @@ if ompi.version().version_compare('>=5')
   pmix_components = dependency('pmix').get_variable('libdir') / 'pmix'
 endif
 
+settings = {'PMIX_COMPONENTS': pmix_components, 'OPEN_MPI_MAJOR': ompi.version().split('.')[0]}
+
 prefix_from_bindir = '.'
 foreach level : get_option('bindir').split('/')
   prefix_from_bindir = prefix_from_bindir / '..'
@@ -12,16 +14,13 @@ endforeach
 configure_file(
   input: 'btl-verbs-mpirun.in',
   output: 'btl-verbs-mpirun',
-  configuration: {'PMIX_COMPONENTS': pmix_components, 'COMPONENTS_FROM_HERE': '../btl/mca'},
+  configuration: settings + {'COMPONENTS_FROM_HERE': '../btl/mca'},
 )
 install_data(
   configure_file(
     input: 'btl-verbs-mpirun.in',
     output: 'btl-verbs-mpirun.installed',
-    configuration: {
-      'PMIX_COMPONENTS': pmix_components,
-      'COMPONENTS_FROM_HERE': prefix_from_bindir / component_dir,
-    },
+    configuration: settings + {'COMPONENTS_FROM_HERE': prefix_from_bindir / component_dir},
   ),
   rename: 'btl-verbs-mpirun',
   install_dir: get_option('bindir'),
