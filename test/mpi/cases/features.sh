@@ -9,6 +9,7 @@ test_case one-sided-by-messages -- atomics_by_messages
 test_case one-sided-beside-shared-memory -- beside_shared_memory
 test_case threads -- checks 4 threads
 test_case pvars -- checks 2 pvars
+test_case preconnect --hosts 6 -- preconnect
 test_case spawn -- spawn_rounds 5
 test_case staggered-exits -- staggered_exits 8
 soak_case 1200 spawn-100 -- spawn_rounds 100
@@ -30,6 +31,13 @@ beside_shared_memory() {
     OMPI_MCA_btl=self,vader,verbs any_job 2 --mca osc_rdma_btls verbs "$programs/mpi-check" windows atomics
     expect_quiet
     expect_used puts gets
+}
+
+preconnect() {
+    checks 6 connected
+    expect "the fewest connections, by default," "$(printed fewest)" -lt 5
+    OMPI_MCA_mpi_preconnect_mpi=1 checks 6 connected
+    expect "the fewest connections after MPI_Init" "$(printed fewest)" -eq 5
 }
 
 staggered_exits() {

@@ -5,6 +5,10 @@ declare top programs mpirun placement
 test_case wrapper-settings --bare -- wrapper_settings
 test_case wrapper-print-env -- wrapper_print_env
 test_case wrapper-user-wins -- wrapper_user_wins
+test_case wrapper-no-pmix-warnings -- no_pmix_warnings
+test_case wrapper-missing-component --bare -- wrapper_misses_component
+test_case wrong-series-wrapper --bare -- wrapper_refuses_other_series
+test_case wrong-series-component -- component_declines_other_series
 test_case ompi-info --bare -- described_by_ompi_info
 test_case installed --bare -- works_without_the_checkout
 
@@ -47,6 +51,56 @@ wrapper_user_wins() {
     job 2 --mca btl self,verbs "$programs/mpi-check" collectives
     any_job 2 --mca btl self,vader "$programs/mpi-check" collectives
     [ ! -s err ] || fail "the component ran, though the user left it out"
+}
+
+# 5.0's launcher hands the path to PMIx, however it was given. `job` allows nothing on stderr.
+no_pmix_warnings() {
+    local check=("$programs/mpi-check" collectives=100)
+    job 2 "${check[@]}"
+    job 2 --mca mca_base_component_path "$PWD:SYSTEM_DEFAULT" "${check[@]}"
+    OMPI_MCA_mca_base_component_path=$PWD:SYSTEM_DEFAULT job 2 "${check[@]}"
+}
+
+# wrapper_refuses REGEX
+wrapper_refuses() {
+    local status=0
+    launch 1 touch started || status=$?
+    expect "the exit status" "$status" -eq 2
+    [ ! -e started ] || fail "the job was started"
+    grep -qE "^btl-verbs-mpirun: $1" err || fail "the message lacks '$1'"
+}
+
+wrapper_misses_component() {
+    mkdir bin
+    cp "$mpirun" bin
+    mpirun=bin/btl-verbs-mpirun wrapper_refuses '.*/mca_btl_verbs.so is missing'
+}
+
+wrapper_refuses_other_series() {
+    local ours=4 banner='mpirun (Open MPI) 5.0.7'
+    ! is_openmpi5 || ours=5 banner='mpirun (OpenRTE) 4.1.4'
+    printf '#!/bin/sh\necho "%s"\n' "$banner" >mpirun
+    chmod +x mpirun
+    PATH=$PWD:$PATH wrapper_refuses ".*built for Open MPI $ours, but $PWD/mpirun is ${banner##* }"
+}
+
+# A real build for the other series loads only where both series' libraries are installed.
+component_declines_other_series() {
+    local ours=4.1 mark=opal_pmix library run
+    local disguised=(env "LD_PRELOAD=$LD_PRELOAD:$programs/other-series.so" "$programs/mpi-check")
+    ! is_openmpi5 || ours=5 mark=mca_btl_base_am_rdma_init
+    # A job that names the component ends, and one that does not goes on without it.
+    for run in failing_job any_job; do
+        "$run" 2 "${disguised[@]}" collectives=100
+        grep -q "^btl_verbs: .*built for Open MPI $ours, .*Build it again" err ||
+            fail "the cause is not named"
+        ! grep '^btl_verbs stats: ' err || fail "the component ran"
+        export OMPI_MCA_btl=^openib,uct,ofi
+    done
+
+    library=$(ldd "$programs/mpi-check" | awk '/libopen-pal/ {print $3}')
+    nm -D --defined-only --format=just-symbols "$library" >symbols
+    grep -qx "$mark" symbols || fail "the other build would not know this series by $mark"
 }
 
 described_by_ompi_info() {

@@ -4,6 +4,8 @@ declare programs lock_limit
 
 test_case silent-without-device --bare -- silent_without_device
 test_case silent-when-not-chosen -- silent_when_not_chosen
+test_case silent-under-another-pml -- silent_under_another_pml
+test_case verbose-choices --adapters 3 --profile roce -- verbose_explains_choices
 test_case error-unknown-device -- refuses 'mlx9_9;if_include;softib0' if_include=mlx9_9
 test_case error-unknown-port -- refuses 'softib0:7;if_include' if_include=softib0:7
 test_case error-malformed-list -- refuses 'softib0:x;if_include' if_include=softib0:x
@@ -12,6 +14,8 @@ test_case error-include-and-exclude --adapters 2 -- \
 test_case error-port-down --hosts 1 --ports 2 -- refuses_port_that_is_down
 test_case error-malformed-values -- refuses_malformed_values
 test_case error-tiny-lock-limit -- refuses_tiny_lock_limit
+test_case error-one-tiny-lock-limit -- one_rank_has_tiny_lock_limit
+test_case error-required-without-device --bare -- required_without_device
 test_case error-required -- required_ends_the_job
 
 # A job that can fall back to TCP.
@@ -33,6 +37,37 @@ silent_when_not_chosen() {
     [ ! -s err ] || fail "with the component left out, the job printed on standard error"
     OMPI_MCA_btl=self,vader,verbs any_job 2 "$programs/mpi-check" collectives
     [ ! -s err ] || fail "over shared memory, the job printed on standard error"
+}
+
+# Open MPI starts the component before it knows that UCX has won.
+silent_under_another_pml() {
+    export OMPI_MCA_pml=ucx,ob1 OMPI_MCA_pml_ucx_priority=99 UCX_TLS=posix,self
+    export OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any
+    any_job 2 "$programs/mpi-check" collectives=100
+    expect_quiet
+    expect_total connections -eq 0
+    expect_total pinned_peak -le $((2 * 64 * 1024))
+    OMPI_MCA_btl_verbs_if_include=mlx9_9 any_job 2 "$programs/mpi-check" collectives=100
+    [ ! -s err ] || fail "with a wrong setting, the job printed on standard error"
+}
+
+# expect_said COUNT REGEX
+expect_said() {
+    expect "the number of lines with '$2'" "$(count_messages "$2")" -eq "$1"
+}
+
+verbose_explains_choices() {
+    local switch path='(softib0:1).*(softib0:1): RoCE v2 IPv4 from 10\.[0-9.]* to 10\.[0-9.]*'
+    softib port 0/softib1:1 down
+    softib port 1/softib1:1 down
+    for switch in btl_verbs_verbose btl_base_verbose; do
+        any_job 2 --mca "$switch" 1 --mca btl_verbs_if_exclude softib2 \
+            "$programs/mpi-check" footprint=1
+        expect_said 2 'softib0:1 is used'
+        expect_said 2 'softib1:1 is not used: the port is down'
+        expect_said 2 'softib2:1 is not used: named in if_exclude'
+        expect_said 2 "connected rank .*$path.*Other paths rank lower"
+    done
 }
 
 expect_declined() {
@@ -63,6 +98,20 @@ refuses_malformed_values() {
 refuses_tiny_lock_limit() {
     fallback_job "$lock_limit" 64 64
     expect_declined 'memlock;64 ?KiB;ulimit -l|limits.conf|LimitMEMLOCK'
+}
+
+one_rank_has_tiny_lock_limit() {
+    # shellcheck disable=SC2016
+    fallback_job bash -c '((OMPI_COMM_WORLD_RANK)) || exec "$0" 64 64 "$@"; exec "$@"' "$lock_limit"
+    expect_declined 'memlock;64 ?KiB'
+}
+
+# The wrapper's own transports would have let the job run, slowly.
+required_without_device() {
+    unset OMPI_MCA_btl
+    OMPI_MCA_btl_verbs_required=1 failing_job 2 "$programs/mpi-check" collectives
+    grep -q '^btl_verbs on .*no RDMA device, or no provider library' err ||
+        fail "the cause is not named"
 }
 
 required_ends_the_job() {

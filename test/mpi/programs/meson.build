@@ -34,3 +34,4 @@ foreach name, sources : mpi_sources
   executable(name, sources, dependencies: mpi_support)
 endforeach
 executable('meets-failure', 'meets_failure.c', dependencies: [mpi_support, ibverbs])
+shared_module('other-series', 'other_series.c', dependencies: mpi, name_prefix: '')
