@@ -17,6 +17,7 @@ add_project_arguments(
 
 top_include = include_directories('.')
 ibverbs = dependency('libibverbs')
+rdmacm = dependency('librdmacm')
 libevent = dependency('libevent_core')
 hwloc = dependency('hwloc', version: '>=2.0')
 threads = dependency('threads')

@@ -13,6 +13,7 @@ enum {
     SHARED_RECEIVE_DEPTH = 64,
     SHARED_RECEIVE_CEILING = 512,
     PRIVATE_RECEIVE_DEPTH = 24,
+    IWARP_RECEIVE_DEPTH = 48,
     DATAGRAM_DEPTH = 64,
     MAX_PIECES = 1024,
     FEWEST_PEERS = 16,     /* room for some that are spawned later */
@@ -46,10 +47,18 @@ static void choose_sizes(struct adapter *adapter)
             within(MIN(affordable, (uint64_t)SHARED_RECEIVE_CEILING), limits->max_srq_wr, quarter);
         receives = adapter->receive_ceiling = MAX(adapter->receive_ceiling, adapter->receive_depth);
     } else {
-        adapter->receive_depth = within(PRIVATE_RECEIVE_DEPTH, limits->max_qp_wr, quarter / 4);
+        unsigned wanted = adapter->abilities.is_iwarp ? IWARP_RECEIVE_DEPTH : PRIVATE_RECEIVE_DEPTH;
+
+        adapter->receive_depth = within(wanted, limits->max_qp_wr, quarter / 4);
         adapter->receive_ceiling = adapter->receive_depth;
         receives = peers * limits->phys_port_cnt * adapter->receive_depth;
     }
+
+    /*
+     * On iWARP, a message that finds no receive ends the connection. A third is for messages, as
+     * much for their acknowledgements, and the rest for receives that wait to be posted again.
+     */
+    adapter->window = MAX(adapter->receive_depth / (adapter->abilities.is_iwarp ? 3 : 1), 1);
 
     /* Room for a flush of everything outstanding. Among many peers, the pools bound that. */
     uint64_t pooled = transport->small_buffers.ceiling + transport->large_buffers.ceiling;
@@ -144,7 +153,7 @@ static bool create_resources(struct adapter *adapter)
     if (!adapter->events)
         return false;
     for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
-        if (!datagram_open(rail))
+        if (!rail->connector->open(rail))
             return false;
     return true;
 }
@@ -187,7 +196,7 @@ void adapter_close(struct adapter *adapter)
     adapter->state = ADAPTER_CLOSED;
     adapters_choose_polled(adapter->transport);
     for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
-        datagram_close(rail);
+        rail->connector->close(rail);
     if (adapter->shared_receives)
         receive_queue_close(adapter->shared_receives);
     regions_unpin(adapter);

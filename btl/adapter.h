@@ -30,6 +30,7 @@ struct adapter {
     unsigned channel_count, piece_count;
     /* The sizes of its queues, within what the device allows. */
     unsigned send_depth, receive_depth, receive_ceiling, datagram_depth, max_pieces, cq_size;
+    unsigned window; /* how many messages a peer may send ahead */
     enum atomic_support atomic_support;
     unsigned atomic_tests;
     uint64_t atomic_test_at, reopen_at;

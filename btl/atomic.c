@@ -106,7 +106,7 @@ bool atomic_can_be_issued(struct channel *channel)
 {
     enum atomic_support support = atomic_support_of(channel->adapter);
 
-    if (support == ATOMIC_SUPPORT_NONE || !channel->can_read)
+    if (support == ATOMIC_SUPPORT_NONE || channel->max_reads == 0)
         endpoint_give_up(channel->endpoint,
                          "the peer serves atomics in hardware, and %s cannot issue them. Set "
                          "btl_verbs_atomics=messages for the whole job.",

@@ -6,6 +6,7 @@
 
 #include "btl/link.h"
 #include "btl/path.h"
+#include "btl/rdmacm.h"
 #include "btl/receive_queue.h"
 #include "btl/ring.h"
 #include "btl/transfer.h"
@@ -15,7 +16,8 @@ enum { MAX_READS = 16, PSN_MASK = 0xffffff };
 /* For the event that says a shared receive is no longer in use. Some devices never send it. */
 #define DRAIN_LIMIT (50 * MILLISECOND)
 
-static bool create_queue_pair(struct channel *channel)
+/* On failure, `qp` may be left for the caller to destroy. */
+static bool create_queue_pair(struct channel *channel, struct ibv_qp **qp)
 {
     struct adapter *adapter = channel->adapter;
     struct receive_queue *shared = adapter->shared_receives;
@@ -29,20 +31,42 @@ static bool create_queue_pair(struct channel *channel)
         .qp_type = IBV_QPT_RC,
     };
 
-    while (!(channel->qp = ibv_create_qp(adapter->pd, &wanted)))
+    while (!(*qp = ibv_create_qp(adapter->pd, &wanted)))
         if (!transport_reclaim(adapter->transport))
             return false;
     channel->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
-    errno = queue_pair_init(channel->qp, channel->rail->number, channel->rail->port.pkey_index,
+    errno = queue_pair_init(*qp, channel->rail->number, channel->rail->port.pkey_index,
                             adapter->abilities.attributes.atomic_cap != IBV_ATOMIC_NONE);
-    return errno == 0 &&
-           (shared || (channel->private_receives = receive_queue_open(adapter, channel)));
+    return errno == 0;
+}
+
+static bool create_queues(struct channel *channel)
+{
+    struct adapter *adapter = channel->adapter;
+
+    if (!create_queue_pair(channel, &channel->qp))
+        return false;
+    if (!adapter->abilities.is_iwarp || !endpoint_is_self(channel->endpoint))
+        channel->receiver = channel->qp;
+    else if (!create_queue_pair(channel, &channel->receiver))
+        return false;
+    return adapter->shared_receives ||
+           (channel->private_receives = receive_queue_open(adapter, channel));
+}
+
+static void destroy_queue_pairs(struct channel *channel)
+{
+    /* First, as the kernel holds on to the queue pair of a call. */
+    if (channel->call)
+        rdmacm_hang_up(channel->call);
+    if (channel->receiver && channel->receiver != channel->qp)
+        ibv_destroy_qp(channel->receiver);
+    if (channel->qp)
+        ibv_destroy_qp(channel->qp);
 }
 
 static void free_channel(struct channel *channel)
 {
-    if (channel->qp)
-        ibv_destroy_qp(channel->qp);
     if (channel->private_receives)
         receive_queue_close(channel->private_receives);
     idmap_remove(&channel->adapter->transport->channel_keys, channel->key);
@@ -59,19 +83,22 @@ struct channel *channel_open(struct link *link, struct endpoint *endpoint, const
 
     if (!channel)
         return NULL;
-    *channel = (struct channel){.rail = rail,
-                                .endpoint = endpoint,
-                                .adapter = rail->adapter,
-                                .key = idmap_insert(&transport->channel_keys, channel),
-                                .psn = async_random(transport->base) & PSN_MASK,
-                                .mtu = rail->published->address.mtu,
-                                .link = link,
-                                .path = *path};
+    *channel = (struct channel){
+        .rail = rail,
+        .endpoint = endpoint,
+        .adapter = rail->adapter,
+        .key = idmap_insert(&transport->channel_keys, channel),
+        .psn = async_random(transport->base) & PSN_MASK,
+        .mtu = rail->published->address.mtu,
+        .max_reads = MIN(rail->adapter->abilities.attributes.max_qp_init_rd_atom, MAX_READS),
+        .link = link,
+        .path = *path};
     STAILQ_INIT(&channel->pieces);
     errno = ENOMEM;
-    if (!channel->key || !create_queue_pair(channel)) {
+    if (!channel->key || !create_queues(channel)) {
         int error = errno;
 
+        destroy_queue_pairs(channel);
         free_channel(channel);
         errno = error;
         return NULL;
@@ -103,27 +130,26 @@ int channel_connect(struct channel *channel, const struct path *path, const stru
                     uint8_t timeout)
 {
     const struct endpoint *endpoint = channel->endpoint;
-    const struct queue_pair_link link = {
+    struct queue_pair_link link = {
         .path = path_attributes(endpoint, path),
         .remote_qpn = peer->qpn,
         .remote_psn = peer->psn,
         .local_psn = channel->psn,
         .mtu = MIN(channel->mtu, peer->mtu),
-        .reads_out =
-            MIN(channel->adapter->abilities.attributes.max_qp_init_rd_atom, peer->max_reads),
+        .reads_out = MIN(channel->max_reads, peer->max_reads),
         .reads_in = reads_accepted(channel),
         .timeout = timeout,
         .min_rnr_timer = endpoint->transport->config.min_rnr_timer,
     };
 
-    int error = queue_pair_connect(channel->qp, &link);
+    int error = channel->rail->connector->connect(channel, &link);
     if (error)
         return error;
     channel->state = CHANNEL_ACCEPTED;
     channel->path = *path;
     channel->mtu = link.mtu;
     channel->timeout = timeout;
-    channel->can_read = link.reads_out > 0;
+    channel->max_reads = link.reads_out;
     channel->peer_key = htole32(peer->key);
     channel->peer_generation = peer->generation;
     channel->max_message =
@@ -165,6 +191,8 @@ void channel_close(struct channel *channel)
     if (queue_pair_enter(channel->qp, IBV_QPS_ERR) != 0 || channel->private_receives ||
         channel->state == CHANNEL_OFFERED)
         channel->destroy_at = 0;
+    if (channel->receiver != channel->qp)
+        queue_pair_enter(channel->receiver, IBV_QPS_ERR);
     channel->state = CHANNEL_DRAINING;
     contact_of(channel->endpoint)->draining++;
     TAILQ_INSERT_TAIL(&transport->draining, channel, draining_entry);
@@ -184,8 +212,7 @@ static void destroy(struct channel *channel)
     struct adapter *adapter = channel->adapter;
 
     TAILQ_REMOVE(&adapter->transport->draining, channel, draining_entry);
-    ibv_destroy_qp(channel->qp);
-    channel->qp = NULL;
+    destroy_queue_pairs(channel);
     if (endpoint->ring && endpoint->ring->channel == channel)
         ring_close(endpoint);
     transfers_take_back(channel);
@@ -204,7 +231,8 @@ bool channels_mark_drained(struct adapter *adapter)
     TAILQ_FOREACH (channel, &adapter->transport->draining, draining_entry) {
         if (channel->adapter != adapter)
             continue;
-        channel->is_drained = transport_now(adapter->transport) >= channel->destroy_at;
+        channel->is_drained = transport_now(adapter->transport) >= channel->destroy_at &&
+                              !rdmacm_is_ringing(channel->call);
         any |= channel->is_drained;
     }
     return any;
@@ -246,6 +274,23 @@ void channel_post(struct channel *channel, struct ibv_send_wr *request)
     channel->endpoint->budget = 0;
     if (ibv_post_send(channel->qp, request, &bad) != 0)
         channel_post_failed(channel);
+}
+
+/* On iWARP a completion means only that the request has left. A read's follows the peer's answer.
+ */
+uint32_t channel_prove_delivery(struct channel *channel)
+{
+    /* Nothing is read, so no key is checked; but some adapters refuse a key of 0. */
+    struct ibv_sge nothing = {.lkey = 1};
+    struct ibv_send_wr read = {.sg_list = &nothing,
+                               .num_sge = 1,
+                               .opcode = IBV_WR_RDMA_READ,
+                               .send_flags = IBV_SEND_SIGNALED,
+                               .wr.rdma.rkey = 1};
+
+    if (channel->adapter->abilities.is_iwarp)
+        channel_post(channel, &read);
+    return channel->posted;
 }
 
 bool channel_post_note(struct channel *channel, const struct control *note, bool signalled)

@@ -47,15 +47,17 @@ struct channel {
     uint32_t signalled, completed; /* a slot is free once a later completion has been polled */
     uint32_t small_receives;
     uint32_t max_inline, max_message, peer_generation, psn;
-    uint8_t mtu, timeout;
-    bool can_read, may_have_ring;
+    uint8_t mtu, timeout, max_reads;
+    bool may_have_ring;
     struct piece_list pieces;
     unsigned piece_count;
     size_t piece_bytes;
     struct buffer *notes; /* newest first; only where they cannot go inline */
 
     struct link *link;
+    struct ibv_qp *receiver; /* `qp`, but on iWARP a process needs a second one to reach itself */
     struct receive_queue *private_receives;
+    struct call *call; /* with rdma_cm */
     struct queue_pair_owner owner;
     struct path path;
     struct alternate alternate;
@@ -85,6 +87,8 @@ void channel_prepare_fast_path(struct channel *channel);
 /* There is a free slot. A failure is handled as a fault of the link before this returns. */
 void channel_post(struct channel *channel, struct ibv_send_wr *request);
 void channel_post_failed(struct channel *channel);
+/* After a signalled request: the position whose completion shows that the peer has it. */
+uint32_t channel_prove_delivery(struct channel *channel);
 /* Returns false if there is no room for it just now. */
 bool channel_post_note(struct channel *channel, const struct control *note, bool signalled);
 void channel_complete_send(struct channel *channel, uint32_t position);
@@ -92,6 +96,12 @@ void channel_complete_send(struct channel *channel, uint32_t position);
 static inline uint32_t channel_free_slots(const struct channel *channel)
 {
     return channel->adapter->send_depth - (channel->posted - channel->completed);
+}
+
+/* Whether there are slots for a request and for channel_prove_delivery. */
+static inline bool channel_can_prove(const struct channel *channel)
+{
+    return channel_free_slots(channel) > channel->adapter->abilities.is_iwarp;
 }
 
 /* How many more requests may go unsignalled. So a full queue always has a completion coming. */

@@ -94,7 +94,7 @@ static unsigned candidates(const struct endpoint *endpoint, unsigned rail,
 
 void connect_probe(struct endpoint *endpoint, const struct path *path, enum path_trust trust)
 {
-    datagram_send(endpoint, &(struct packet){.type = PACKET_PING, .path = *path}, trust);
+    endpoint_send_packet(endpoint, &(struct packet){.type = PACKET_PING, .path = *path}, trust);
 }
 
 static void take_answered_path(struct endpoint *endpoint, const struct path *path)
@@ -113,13 +113,28 @@ static void take_answered_path(struct endpoint *endpoint, const struct path *pat
 void connect_receive(struct endpoint *endpoint, const struct packet *packet)
 {
     if (packet->type == PACKET_PING) {
-        datagram_send(endpoint, &(struct packet){.type = PACKET_PONG, .path = packet->path},
-                      PATH_HEARD);
+        endpoint_send_packet(endpoint, &(struct packet){.type = PACKET_PONG, .path = packet->path},
+                             PATH_HEARD);
         return;
     }
     alternates_take_answered_path(endpoint, &packet->path);
     take_answered_path(endpoint, &packet->path);
     connect_soon(endpoint);
+}
+
+/* One handshake from the rail at a time; every other one, by chance, over a path of lower rank. */
+static void try_without_probing(struct endpoint *endpoint, const struct path *paths, unsigned count)
+{
+    struct rails_in_use used = rails_in_use(endpoint, true);
+    uint64_t draw = async_random(endpoint->transport->base);
+    bool guesses = contact_of(endpoint)->round >= GUESS_FROM_ROUND && draw % 2;
+    struct link *link;
+
+    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry)
+        if (link->channel && !link_is_ready(link) && link->path.local_rail == paths->local_rail)
+            return;
+    if (wants_rail(endpoint, paths->local_rail, &used))
+        link_request(endpoint, &paths[guesses ? draw / 2 % count : 0], PATH_LIKELY);
 }
 
 /* The best path in every round; the others in turn, once it has had time to answer. */
@@ -131,7 +146,11 @@ static void probe_rail(struct endpoint *endpoint, unsigned rail, const struct ra
 
     if (count == 0)
         return;
-    if (endpoint_name(endpoint) == endpoint->transport->name) {
+    if (!endpoint->transport->rails[rail].connector->is_connectionless) {
+        try_without_probing(endpoint, paths, count);
+        return;
+    }
+    if (endpoint_is_self(endpoint)) {
         take_answered_path(endpoint, &paths[0]);
         return;
     }

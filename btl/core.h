@@ -50,7 +50,10 @@ struct transport {
     struct region *_Atomic retired_regions;
 
     bool shutting_down, hardware_atomics;
-    uint64_t resolver_blocked_until;
+    struct rdma_event_channel *cm_events; /* opened on first use */
+    async_id cm_watch;
+    bool lacks_cm;
+    uint64_t resolver_failed_at, resolver_cost; /* of the last address handle that failed */
     uint64_t memlock_limit;
     unsigned peer_count;
     uint64_t notices_since;

@@ -62,7 +62,7 @@ static int reset(struct rail *rail)
     return error;
 }
 
-bool datagram_open(struct rail *rail)
+static bool open_queue(struct rail *rail)
 {
     struct adapter *adapter = rail->adapter;
     struct datagram_queue *queue = &rail->datagrams;
@@ -88,7 +88,7 @@ bool datagram_open(struct rail *rail)
     return true;
 }
 
-void datagram_close(struct rail *rail)
+static void close_queue(struct rail *rail)
 {
     struct datagram_queue *queue = &rail->datagrams;
 
@@ -101,7 +101,7 @@ void datagram_close(struct rail *rail)
     path_handles_destroy_retired(rail);
 }
 
-void datagram_chores(struct rail *rail)
+static void chores(struct rail *rail)
 {
     struct datagram_queue *queue = &rail->datagrams;
 
@@ -117,7 +117,13 @@ void datagram_chores(struct rail *rail)
         path_handles_destroy_retired(rail);
 }
 
-void datagram_send(struct endpoint *endpoint, struct packet *packet, enum path_trust trust)
+static uint32_t number(const struct rail *rail)
+{
+    return rail->datagrams.qp ? rail->datagrams.qp->qp_num : 0;
+}
+
+static void send_packet(struct endpoint *endpoint, const struct packet *packet,
+                        enum path_trust trust)
 {
     struct transport *transport = endpoint->transport;
     struct rail *rail = &transport->rails[packet->path.local_rail];
@@ -131,10 +137,6 @@ void datagram_send(struct endpoint *endpoint, struct packet *packet, enum path_t
     struct ibv_ah *handle = path_handle(endpoint, &packet->path, trust);
     if (!handle)
         return;
-    packet->to_nonce = peer_of(endpoint)->address->nonce;
-    packet->from_nonce = transport->address->nonce;
-    packet->from_name = transport->name;
-    packet->from_rail = rail->published->address;
 
     uint32_t slot = depth + queue->posted % depth;
     struct ibv_sge range = range_of(rail, slot, wire_encode_packet(packet, slot_of(rail, slot)));
@@ -151,17 +153,28 @@ void datagram_send(struct endpoint *endpoint, struct packet *packet, enum path_t
         queue->is_broken = true;
 }
 
+static int connect_queue_pair(struct channel *channel, struct queue_pair_link *link)
+{
+    return queue_pair_connect(channel->qp, link);
+}
+
+const struct connector datagram_connector = {
+    .name = "ud",
+    .is_connectionless = true,
+    .open = open_queue,
+    .close = close_queue,
+    .chores = chores,
+    .number = number,
+    .send = send_packet,
+    .connect = connect_queue_pair,
+};
+
 /* Returns false if the packet is not from a peer of ours, or not for us. */
 static bool dispatch(struct rail *rail, const struct packet *packet)
 {
-    struct transport *transport = rail->adapter->transport;
+    struct endpoint *endpoint = endpoint_for_packet(rail, packet);
 
-    if (packet->to_nonce != transport->address->nonce || packet->path.local_rail != rail->index)
-        return false;
-
-    struct endpoint *endpoint =
-        endpoint_for_packet(transport, packet->from_name, packet->from_nonce);
-    if (!endpoint || packet->path.remote_rail >= peer_of(endpoint)->address->rail_count)
+    if (!endpoint)
         return false;
     endpoint_learn_rail(endpoint, packet->path.remote_rail, &packet->from_rail);
     /* It got here, so if we think otherwise of the port, an event is late or lost. */

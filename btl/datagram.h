@@ -5,11 +5,8 @@
 #include <sys/queue.h>
 
 #include "btl/queue_pair.h"
-#include "btl/wire.h"
 
 struct adapter;
-struct endpoint;
-struct rail;
 
 struct datagram_queue {
     struct ibv_qp *qp;
@@ -22,16 +19,6 @@ struct datagram_queue {
     SLIST_HEAD(, path_handle) retired_handles; /* a posted send may still use them */
 };
 
-/* Returns false with errno set. */
-bool datagram_open(struct rail *rail);
-void datagram_close(struct rail *rail);
-void datagram_chores(struct rail *rail);
-
-/* How sure we are of a path: looking up a dead Ethernet neighbour blocks for a second. */
-enum path_trust { PATH_GUESSED, PATH_LIKELY, PATH_HEARD };
-
-/* Fills in who the packet is from and for. It may be lost, so the caller repeats it. */
-void datagram_send(struct endpoint *endpoint, struct packet *packet, enum path_trust trust);
 void datagram_complete(struct adapter *adapter, const struct ibv_wc *completion);
 
 #endif

@@ -53,7 +53,8 @@ static struct address *resolve(struct transport *transport, uint64_t name)
                          (uint32_t)name, WIRE_VERSION);
     else
         log_verbose(&transport->log, "rank %" PRIu32 " is unreachable: it has %s", (uint32_t)name,
-                    address ? "no kind of address in common with us" : "published no address");
+                    address ? "no kind of address or way to connect in common with us"
+                            : "published no address");
     free(address);
     return NULL;
 }
@@ -172,19 +173,36 @@ void endpoint_renew_address(struct endpoint *endpoint)
     peer->address_is_stale = false;
 }
 
-struct endpoint *endpoint_for_packet(struct transport *transport, uint64_t name, uint64_t nonce)
+void endpoint_send_packet(struct endpoint *endpoint, struct packet *packet, enum path_trust trust)
 {
-    struct endpoint *endpoint = find(transport, name);
+    const struct transport *transport = endpoint->transport;
+    const struct rail *rail = &transport->rails[packet->path.local_rail];
 
-    if (!endpoint && !(endpoint = create(transport, name)))
+    packet->to_nonce = peer_of(endpoint)->address->nonce;
+    packet->from_nonce = transport->address->nonce;
+    packet->from_name = transport->name;
+    packet->from_rail = rail->published->address;
+    rail->connector->send(endpoint, packet, trust);
+}
+
+struct endpoint *endpoint_for_packet(const struct rail *rail, const struct packet *packet)
+{
+    struct transport *transport = rail->adapter->transport;
+
+    if (packet->to_nonce != transport->address->nonce || packet->path.local_rail != rail->index)
+        return NULL;
+
+    struct endpoint *endpoint = find(transport, packet->from_name);
+    if (!endpoint && !(endpoint = create(transport, packet->from_name)))
         return NULL;
 
     struct peer *peer = peer_of(endpoint);
     if (peer->address_is_stale)
         endpoint_renew_address(endpoint);
-    return peer->address->nonce == nonce && !peer->address_is_stale && !endpoint_is_over(endpoint)
-               ? endpoint
-               : NULL;
+    if (peer->address->nonce != packet->from_nonce || peer->address_is_stale ||
+        endpoint_is_over(endpoint) || packet->path.remote_rail >= peer->address->rail_count)
+        return NULL;
+    return endpoint;
 }
 
 void endpoint_learn_rail(struct endpoint *endpoint, unsigned index,

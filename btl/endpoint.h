@@ -102,14 +102,22 @@ static inline struct endpoint *endpoint_of(struct peer *peer)
     return (struct endpoint *)((char *)peer - AREA_PEER * ENDPOINT_STRIDE * POOL_CHUNK_OBJECTS);
 }
 
+static inline bool endpoint_is_self(const struct endpoint *endpoint)
+{
+    return peer_of(endpoint)->name == endpoint->transport->name;
+}
+
 /* Dead or parted: it makes no more connections. */
 static inline bool endpoint_is_over(const struct endpoint *endpoint)
 {
     return contact_of(endpoint)->is_dead || contact_of(endpoint)->parting == PARTING_DONE;
 }
 
-/* Made on demand, as a peer may speak first. Returns NULL for a stranger. */
-struct endpoint *endpoint_for_packet(struct transport *transport, uint64_t name, uint64_t nonce);
+/* Fills in who the packet is from and for, and sends it over its path. */
+void endpoint_send_packet(struct endpoint *endpoint, struct packet *packet, enum path_trust trust);
+/* Made on demand, as a peer may speak first. NULL if the packet is not from a peer for this rail.
+ */
+struct endpoint *endpoint_for_packet(const struct rail *rail, const struct packet *packet);
 void endpoint_learn_rail(struct endpoint *endpoint, unsigned index,
                          const struct rail_address *address);
 /* After a peer has left: takes the address of its successor, if there is one. */

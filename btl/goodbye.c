@@ -50,8 +50,9 @@ void goodbye_run(struct endpoint *endpoint)
         /* Set first: if the post fails, the move of the stream takes it from here. */
         contact->parting = PARTING_GOODBYE_POSTED;
         contact->leave_at = 0;
-        contact->goodbye_position = stream->posted + 1;
-        if (!channel_post_note(stream, &goodbye, true)) {
+        if (channel_can_prove(stream) && channel_post_note(stream, &goodbye, true)) {
+            contact->goodbye_position = channel_prove_delivery(stream);
+        } else {
             contact->parting = PARTING_STARTED;
             endpoint_watch(endpoint);
         }

@@ -342,7 +342,7 @@ void link_repeat(struct link *link, enum path_trust trust)
         .offer = channel_offer(channel, link->local_epoch),
     };
 
-    datagram_send(channel->endpoint, &packet, trust);
+    endpoint_send_packet(channel->endpoint, &packet, trust);
 }
 
 void link_request(struct endpoint *endpoint, const struct path *path, enum path_trust trust)
@@ -353,7 +353,7 @@ void link_request(struct endpoint *endpoint, const struct path *path, enum path_
         lose_channel(link);
     if (!link || !open_channel(endpoint, link, path))
         return;
-    if (endpoint_name(endpoint) != endpoint->transport->name) {
+    if (!endpoint_is_self(endpoint) || link->channel->adapter->abilities.is_iwarp) {
         alternate_propose(link->channel);
         link_repeat(link, trust);
         return;
@@ -369,7 +369,7 @@ static void refuse(struct endpoint *endpoint, const struct packet *packet)
     struct packet refusal = {
         .type = PACKET_REFUSE, .path = packet->path, .answered_epoch = packet->offer.epoch};
 
-    datagram_send(endpoint, &refusal, PATH_HEARD);
+    endpoint_send_packet(endpoint, &refusal, PATH_HEARD);
 }
 
 static void receive_request(struct endpoint *endpoint, struct link *link,
@@ -393,9 +393,9 @@ static void receive_request(struct endpoint *endpoint, struct link *link,
         return;
     }
     /* A new request on a connected link means that the peer has lost its end. */
-    if (link->channel && !is_offered)
+    if (link->channel && !(is_offered && link->channel->rail->connector->is_connectionless))
         lose_channel(link);
-    if ((is_offered || open_channel(endpoint, link, &packet->path)) &&
+    if ((link->channel || open_channel(endpoint, link, &packet->path)) &&
         connect_channel(link, &packet->path, &packet->offer)) {
         link_repeat(link, PATH_HEARD);
         connect_soon(endpoint);

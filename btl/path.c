@@ -14,6 +14,8 @@ static unsigned paths_between(const struct rail_address *local, const struct rai
 {
     unsigned count = 0;
 
+    if ((local->flags ^ remote->flags) & RAIL_RDMACM)
+        return 0;
     for (unsigned i = 0; i < local->gid_count; i++) {
         for (unsigned j = 0; j < remote->gid_count; j++) {
             if (local->gids[i].kind != remote->gids[j].kind)
@@ -45,7 +47,7 @@ unsigned paths_from(const struct endpoint *endpoint, unsigned local_rail,
     if (!(local->flags & RAIL_WORKS))
         return 0;
     /* A queue pair that talks to itself needs only its own port and best address. */
-    if (peer_of(endpoint)->name == transport->name) {
+    if (endpoint_is_self(endpoint)) {
         path.remote_rail = local_rail;
         return MIN(paths_between(local, local, path, paths), 1);
     }

@@ -1,6 +1,6 @@
 /*
  * Address handles for datagrams. On RoCE, making one looks up the neighbour, and blocks for a
- * second if that is dead. So handles are kept, and after a slow failure the next attempt waits.
+ * second if that is dead. So handles are kept, and a doubtful neighbour is looked up beforehand.
  */
 #ifndef BTL_PATH_HANDLE_H
 #define BTL_PATH_HANDLE_H

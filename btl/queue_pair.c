@@ -1,10 +1,5 @@
 #include "btl/queue_pair.h"
 
-enum {
-    RETRY_COUNT = 6,        /* Soft-RoCE takes 7 to mean for ever, and would hide a dead path */
-    RNR_RETRY_FOR_EVER = 7, /* a receiver without buffers is computing */
-};
-
 int queue_pair_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool allow_atomics)
 {
     struct ibv_qp_attr attributes = {
@@ -14,9 +9,10 @@ int queue_pair_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool a
         .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                            (allow_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0),
     };
+    int partition = qp->context->device->transport_type == IBV_TRANSPORT_IB ? IBV_QP_PKEY_INDEX : 0;
 
     return ibv_modify_qp(qp, &attributes,
-                         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+                         IBV_QP_STATE | partition | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
 int queue_pair_connect(struct ibv_qp *qp, const struct queue_pair_link *link)

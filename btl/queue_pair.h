@@ -6,6 +6,11 @@
 
 #include "async/device.h"
 
+enum {
+    RETRY_COUNT = 6,        /* Soft-RoCE takes 7 to mean for ever, and would hide a dead path */
+    RNR_RETRY_FOR_EVER = 7, /* a receiver without buffers is computing */
+};
+
 /* What a queue pair's events lead back to: part of a channel, or of a datagram queue. */
 struct queue_pair_owner {
     struct async_qp mark;

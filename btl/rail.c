@@ -17,21 +17,24 @@ static struct rail_address address_of(const struct rail *rail, bool works)
 {
     const struct port *port = &rail->port;
     const struct adapter *adapter = rail->adapter;
-    bool migrates = adapter->transport->config.apm &&
+    bool uses_rdmacm = adapter->abilities.uses_rdmacm;
+    bool migrates = adapter->transport->config.apm && !uses_rdmacm &&
                     apm_is_offered(&adapter->abilities.attributes, &port->attributes);
     struct rail_address address = {0};
 
     address.version = rail->published->address.version;
-    address.qpn = rail->datagrams.qp ? rail->datagrams.qp->qp_num : 0;
+    address.qpn = rail->connector->number(rail);
     address.megabits = port->megabits;
     address.max_message = MAX(port->attributes.max_msg_sz, (uint32_t)LARGE_BUFFER_SIZE);
     address.lid = port->attributes.lid;
-    address.lmc = port->attributes.lmc & 7;
+    address.lmc = uses_rdmacm ? 0 : port->attributes.lmc & 7;
     address.mtu = MAX(MIN(port->attributes.active_mtu, IBV_MTU_4096), IBV_MTU_256);
     address.adapter = adapter->index;
     address.flags = (works ? RAIL_WORKS : 0) | (rail->is_near ? RAIL_NEAR : 0) |
                     (port->attributes.flags & IBV_QPF_GRH_REQUIRED ? RAIL_NEEDS_GRH : 0) |
-                    (migrates ? RAIL_MIGRATES : 0);
+                    (migrates ? RAIL_MIGRATES : 0) | (uses_rdmacm ? RAIL_RDMACM : 0);
+    if (uses_rdmacm)
+        address.ipoib_address = port->ipoib_address;
     address.gid_count = port->gid_count;
     for (unsigned i = 0; i < port->gid_count; i++)
         address.gids[i] = port->gids[i].gid;
@@ -48,6 +51,8 @@ void rail_init(struct rail *rail, struct adapter *adapter, const struct surveyed
                           .index = index,
                           .number = port->number,
                           .is_near = port->locality.is_near,
+                          .connector =
+                              port->abilities.uses_rdmacm ? &rdmacm_connector : &datagram_connector,
                           .port = port->port};
     snprintf(rail->published->name, sizeof rail->published->name, "%.27s:%u", port->device,
              port->number);
@@ -100,7 +105,9 @@ static void tell_peers(struct rail *rail, const struct port *before, bool addres
 /* Whether a peer that knows only `known` would send to the wrong place. */
 static bool has_moved(const struct rail_address *known, const struct rail_address *now)
 {
-    bool moved = known->qpn != now->qpn || known->lid != now->lid;
+    bool moved =
+        known->qpn != now->qpn || known->lid != now->lid ||
+        memcmp(known->ipoib_address.raw, now->ipoib_address.raw, sizeof(union ibv_gid)) != 0;
 
     for (unsigned i = 0; i < PORT_MAX_GIDS; i++)
         moved |= !gid_equal(&known->gids[i], &now->gids[i]);
@@ -159,7 +166,7 @@ void rail_chores(struct rail *rail)
         return;
     if (rail->query_at != UINT64_MAX && transport_now(transport) >= rail->query_at)
         rail_query(rail);
-    datagram_chores(rail);
+    rail->connector->chores(rail);
     if (rail->is_unpublished && rail_works(rail)) {
         struct address *address = transport->address;
         char key[WIRE_MAX_KEY];

@@ -2,8 +2,8 @@
 #ifndef BTL_RAIL_H
 #define BTL_RAIL_H
 
+#include "btl/connector.h"
 #include "btl/datagram.h"
-#include "btl/wire.h"
 
 struct rail {
     uint64_t bytes;
@@ -15,7 +15,10 @@ struct rail {
     bool reported_down;
     unsigned connections;
     uint64_t query_at;
+    const struct connector *connector;
     struct datagram_queue datagrams;
+    struct listeners *listeners;
+    uint16_t listening_port; /* kept when the adapter is opened again */
     struct port port;
 };
 

@@ -14,7 +14,7 @@ static int post(struct receive_queue *queue)
     queue->spent = NULL;
     queue->spent_count = 0;
     return queue->srq ? ibv_post_srq_recv(queue->srq, requests, &bad)
-                      : ibv_post_recv(queue->channel->qp, requests, &bad);
+                      : ibv_post_recv(queue->channel->receiver, requests, &bad);
 }
 
 void receive_queue_repost(struct receive_queue *queue)

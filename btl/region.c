@@ -8,6 +8,19 @@
 #include "btl/atomic.h"
 #include "btl/core.h"
 
+static unsigned rights_on(const struct adapter *adapter, const struct region *region)
+{
+    unsigned rights = region->access;
+
+    /* On iWARP, the answer to a read is a write by the peer. Our own buffers are never read into.
+     */
+    if (adapter->abilities.is_iwarp && (rights & IBV_ACCESS_LOCAL_WRITE) && !region->owns_memory)
+        rights |= IBV_ACCESS_REMOTE_WRITE;
+    if (adapter->abilities.attributes.atomic_cap == IBV_ATOMIC_NONE)
+        rights &= ~IBV_ACCESS_REMOTE_ATOMIC;
+    return rights;
+}
+
 bool region_pin(struct region *region, struct adapter *adapter)
 {
     struct transport *transport = adapter->transport;
@@ -16,7 +29,8 @@ bool region_pin(struct region *region, struct adapter *adapter)
 
     if (region->mrs[adapter->index])
         return true;
-    while (!(mr = ibv_reg_mr(adapter->pd, region->address, region->length, region->access)))
+    while (!(
+        mr = ibv_reg_mr(adapter->pd, region->address, region->length, rights_on(adapter, region))))
         if (region->length > transport->memlock_limit || !transport_reclaim(transport))
             return false;
     region->mrs[adapter->index] = mr;

@@ -47,8 +47,14 @@ bool stats_rail(const struct transport *transport, unsigned index, struct rail_s
 
 void stats_format(const struct transport *transport, char *text, size_t size)
 {
-    snprintf(text, size, "host=%s rank=%" PRIu32 " transport=rc connect=ud",
-             transport->address->host, (uint32_t)transport->name);
+    const struct connector *first = transport->rails[0].connector, *other = NULL;
+
+    for (unsigned i = 1; i < transport->rail_count; i++)
+        if (transport->rails[i].connector != first)
+            other = transport->rails[i].connector;
+    snprintf(text, size, "host=%s rank=%" PRIu32 " transport=rc connect=%s%s%s",
+             transport->address->host, (uint32_t)transport->name, first->name, other ? "," : "",
+             other ? other->name : "");
     for (unsigned i = 0; i <= COUNTER_PINNED_PEAK; i++)
         text_append(text, size, " %s=%" PRIu64, counter_descriptions[i].name,
                     stats_counter(transport, i));

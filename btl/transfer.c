@@ -96,7 +96,7 @@ static bool can_carry(const struct channel *channel, const struct transfer *tran
 {
     return has_fresh_key(channel, transfer) &&
            (local_memory(channel, transfer) || goes_inline(channel, transfer)) &&
-           (transfer->kind == TRANSFER_PUT || channel->can_read);
+           (transfer->kind == TRANSFER_PUT || channel->max_reads > 0);
 }
 
 static bool has_room(const struct channel *channel)
@@ -104,7 +104,7 @@ static bool has_room(const struct channel *channel)
     const struct adapter *adapter = channel->adapter;
 
     /* Most slots are left to messages. */
-    return channel_free_slots(channel) > 0 && channel->piece_count <= adapter->send_depth / 4 &&
+    return channel_can_prove(channel) && channel->piece_count <= adapter->send_depth / 4 &&
            channel->piece_bytes < BYTES_IN_FLIGHT;
 }
 
@@ -148,12 +148,13 @@ static void post(struct channel *channel, struct piece *piece)
         request.wr.atomic.rkey = rkey;
     }
     channel->endpoint->transport->counters[kinds[transfer->kind].counter]++;
-    piece->position = channel->posted + 1;
     STAILQ_INSERT_TAIL(&channel->pieces, piece, entry);
     channel->piece_count++;
     channel->piece_bytes += piece->length;
     channel->adapter->piece_count++;
     channel_post(channel, &request);
+    piece->position =
+        transfer->kind == TRANSFER_PUT ? channel_prove_delivery(channel) : channel->posted;
 }
 
 static bool can_post(struct channel *channel)

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "btl/cm.h"
 #include "btl/goodbye.h"
 #include "btl/link.h"
 #include "btl/progress.h"
@@ -125,7 +126,8 @@ static void add_rails(struct transport *transport, const struct survey *survey)
         }
         rail_init(&transport->rails[transport->rail_count++], adapter, port);
         for (unsigned j = 0; port->verdict == PORT_USED && j < port->port.gid_count; j++)
-            transport->address->gid_kinds |= 1u << port->port.gids[j].gid.kind;
+            transport->address->gid_kinds |=
+                1u << (port->port.gids[j].gid.kind + (port->abilities.uses_rdmacm ? 8 : 0));
     }
     /* Hardware atomics tie a window to one adapter, which would forfeit failing over to another. */
     transport->hardware_atomics = transport->config.atomics == ATOMICS_AUTO
@@ -147,7 +149,7 @@ static bool open_adapters(struct transport *transport, const struct survey *surv
             error = errno;
         else if (!first)
             first = adapter;
-        transport->address->window = MIN(transport->address->window, adapter->receive_depth);
+        transport->address->window = MIN(transport->address->window, adapter->window);
     }
     /* A low limit may not bind a privileged process, so only an attempt can tell. */
     bool limit_is_low = transport->memlock_limit < MEMLOCK_NEEDED;
@@ -246,6 +248,7 @@ size_t transport_close(struct transport *transport)
     regions_sweep(transport);
     for (unsigned i = 0; i < transport->adapter_count; i++)
         adapter_close(&transport->adapters[i]);
+    cm_stop(transport);
     leaks += buffer_pools_fini(transport);
     for (; !LIST_EMPTY(&transport->regions); leaks++)
         region_close(transport, LIST_FIRST(&transport->regions));

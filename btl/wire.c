@@ -89,14 +89,21 @@ static void code_rail(struct codec *codec, struct rail_address *rail)
         code_between(codec, &rail->gids[i].kind, 0, GID_KINDS - 1);
         code_between(codec, &rail->gids[i].prefix_length, 0, 128);
     }
+    if (rail->flags & RAIL_RDMACM)
+        code_bytes(codec, &rail->ipoib_address, sizeof(union ibv_gid));
+}
+
+static void code_rail_pair(struct codec *codec, struct path *path)
+{
+    code_between(codec, codec->input ? &path->remote_rail : &path->local_rail, 0, MAX_RAILS - 1);
+    code_between(codec, codec->input ? &path->local_rail : &path->remote_rail, 0, MAX_RAILS - 1);
 }
 
 static void code_path(struct codec *codec, struct path *path)
 {
     bool mirror = codec->input;
 
-    code_between(codec, mirror ? &path->remote_rail : &path->local_rail, 0, MAX_RAILS - 1);
-    code_between(codec, mirror ? &path->local_rail : &path->remote_rail, 0, MAX_RAILS - 1);
+    code_rail_pair(codec, path);
     code_between(codec, &path->lid_offset, 0, WIRE_MAX_LID_OFFSET);
     code_between(codec, &path->gid_kind, 0, GID_KINDS - 1);
     code_bytes(codec, mirror ? &path->remote_gid : &path->local_gid, sizeof(union ibv_gid));
@@ -118,13 +125,33 @@ static void code_offer(struct codec *codec, struct offer *offer)
         code_path(codec, &offer->alternate);
 }
 
-static void code_packet(struct codec *codec, struct packet *packet)
+static void code_heading(struct codec *codec, struct packet *packet)
 {
     code_version(codec);
     code_between(codec, &packet->type, PACKET_PING, PACKET_REFUSE);
     CODE(codec, packet->to_nonce);
     CODE(codec, packet->from_nonce);
     CODE(codec, packet->from_name);
+}
+
+static void code_greeting(struct codec *codec, struct packet *packet)
+{
+    struct offer *offer = &packet->offer;
+
+    code_heading(codec, packet);
+    code_rail_pair(codec, &packet->path);
+    CODE(codec, packet->answered_epoch);
+    CODE(codec, offer->epoch);
+    CODE(codec, offer->key);
+    CODE(codec, offer->generation);
+    require(codec, offer->epoch > 0);
+    code_between(codec, &offer->mtu, IBV_MTU_256, IBV_MTU_4096);
+    CODE(codec, offer->max_reads);
+}
+
+static void code_packet(struct codec *codec, struct packet *packet)
+{
+    code_heading(codec, packet);
     code_path(codec, &packet->path);
     code_rail(codec, &packet->from_rail);
     if (packet->type == PACKET_ACCEPT || packet->type == PACKET_REFUSE)
@@ -241,6 +268,24 @@ bool wire_decode_packet(const void *bytes, size_t length, struct packet *packet)
     memset(packet, 0, sizeof *packet);
     code_packet(&codec, packet);
     return !codec.failed && codec.at == length;
+}
+
+size_t wire_encode_greeting(const struct packet *packet, uint8_t bytes[WIRE_MAX_GREETING])
+{
+    struct codec codec = {.output = bytes, .size = WIRE_MAX_GREETING};
+    struct packet copy = *packet;
+
+    code_greeting(&codec, &copy);
+    return codec.at;
+}
+
+bool wire_decode_greeting(const void *bytes, size_t length, struct packet *packet)
+{
+    struct codec codec = {.input = bytes, .size = length};
+
+    memset(packet, 0, sizeof *packet);
+    code_greeting(&codec, packet);
+    return !codec.failed;
 }
 
 size_t wire_encode_control(const struct control *control, uint8_t bytes[WIRE_MAX_CONTROL])

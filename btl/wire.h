@@ -13,7 +13,8 @@
 enum {
     WIRE_VERSION = 1,
     WIRE_ALIGNMENT = 8,
-    WIRE_MAX_PACKET = 256, /* the smallest MTU */
+    WIRE_MAX_PACKET = 256,  /* the smallest MTU */
+    WIRE_MAX_GREETING = 56, /* the least private data of rdma_cm */
     WIRE_MAX_ADDRESS = 1280,
     WIRE_MAX_CONTROL = 128,
     WIRE_MAX_KEY = 48,
@@ -59,15 +60,17 @@ enum rail_flag {
     RAIL_NEAR = 2,
     RAIL_NEEDS_GRH = 4,
     RAIL_MIGRATES = 8,
+    RAIL_RDMACM = 16,
 };
 
 struct rail_address {
     uint32_t version; /* rises with every change */
-    uint32_t qpn;
+    uint32_t qpn;     /* of its datagrams; with rdma_cm, the port that it listens on */
     uint32_t megabits, max_message;
     uint16_t lid;
     uint8_t lmc, mtu, adapter, flags, gid_count;
     struct gid gids[PORT_MAX_GIDS];
+    union ibv_gid ipoib_address; /* with rdma_cm */
 };
 
 struct published_rail {
@@ -79,7 +82,7 @@ struct address {
     uint64_t nonce;   /* only those who can read the runtime's data know it */
     uint32_t edition; /* how often it has been published again */
     uint16_t window, receive_size;
-    uint8_t gid_kinds; /* a bit for each that worked at the start */
+    uint16_t gid_kinds; /* a bit for each that worked at the start; the high byte is for rdma_cm */
     uint8_t rail_count;
     char host[64];
     struct published_rail rails[];
@@ -168,6 +171,9 @@ bool wire_rails_equal(const struct rail_address *rail, const struct rail_address
 /* Encoders return the length. Decoders check every field that indexes or sizes anything. */
 size_t wire_encode_packet(const struct packet *packet, uint8_t bytes[WIRE_MAX_PACKET]);
 bool wire_decode_packet(const void *bytes, size_t length, struct packet *packet);
+/* A REQUEST or ACCEPT without what rdma_cm carries itself. Padding may follow it. */
+size_t wire_encode_greeting(const struct packet *packet, uint8_t bytes[WIRE_MAX_GREETING]);
+bool wire_decode_greeting(const void *bytes, size_t length, struct packet *packet);
 /* Leaves out `data`. */
 size_t wire_encode_control(const struct control *control, uint8_t bytes[WIRE_MAX_CONTROL]);
 bool wire_decode_control(uint8_t type, const void *bytes, size_t length, struct control *control);

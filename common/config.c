@@ -28,8 +28,9 @@ const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT] = {
      .help = "End the job rather than let a slower transport take a peer (1 or 0)"},
     {FIELD(transport), .type = CONFIG_CHOICE, .initial = "auto", .form = "auto|rc",
      .help = "The kind of queue pair (auto or rc)"},
-    {FIELD(connect), .type = CONFIG_CHOICE, .initial = "auto", .form = "auto|ud",
-     .help = "How connections are made (auto or ud)"},
+    {FIELD(connect), .type = CONFIG_CHOICE, .initial = "auto", .form = "auto|ud|rdmacm",
+     .help = "How connections are made: ud, rdmacm, or auto (rdmacm where the adapter has no UD). "
+             "Both ends must use the same"},
     {FIELD(rings), .type = CONFIG_AUTO_ON_OFF, .initial = "auto", .form = "auto|on|off",
      .help = "Eager RDMA rings for busy peers: auto (where the adapter promises to place data in "
              "order), on (whatever it promises) or off"},

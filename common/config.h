@@ -11,6 +11,8 @@
 
 #define CONFIG_AUTO UINT32_MAX
 
+enum config_transport { TRANSPORT_AUTO, TRANSPORT_RC, TRANSPORT_XRC };
+enum config_connect { CONNECT_AUTO, CONNECT_UD, CONNECT_RDMACM };
 enum config_rings { RINGS_AUTO, RINGS_ON, RINGS_OFF };
 enum config_atomics { ATOMICS_AUTO, ATOMICS_HARDWARE, ATOMICS_MESSAGES };
 
@@ -18,8 +20,7 @@ struct config {
     struct interface_list if_include, if_exclude;
     struct subnet_list ipaddr_include;
     bool stats, verbose, required, apm;
-    uint32_t transport, connect; /* each has only one method, which `auto` takes too */
-    uint32_t rings, atomics;
+    uint32_t transport, connect, rings, atomics;
     uint32_t gid_index, pkey, service_level, traffic_class;
     uint32_t timeout;
     uint32_t no_port_timeout, peer_timeout; /* seconds; 0 is no limit */

@@ -1,6 +1,7 @@
 #include "common/device.h"
 
 #include <errno.h>
+#include <rdma/rdma_cma.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -20,9 +21,28 @@ static int try_queue_pair(struct ibv_pd *pd, struct ibv_cq *cq, enum ibv_qp_type
     return (int)MIN(wanted.cap.max_inline_data, inline_size);
 }
 
-static const char *probe_queues(struct ibv_pd *pd, struct ibv_cq *cq, uint32_t wanted_inline,
+static const char *choose_connection_method(struct ibv_pd *pd, struct ibv_cq *cq,
+                                            enum config_connect wanted, bool *uses_rdmacm)
+{
+    if (wanted != CONNECT_RDMACM && try_queue_pair(pd, cq, IBV_QPT_UD, 0) >= 0)
+        return NULL;
+    /* A shortage says nothing of the device, and this rank's peers will be using UD. */
+    if (wanted == CONNECT_UD || (wanted == CONNECT_AUTO && errno == ENOMEM))
+        return "create a datagram queue pair";
+
+    struct rdma_event_channel *events = rdma_create_event_channel();
+    if (!events)
+        return wanted == CONNECT_RDMACM ? "open rdma_cm"
+                                        : "create a datagram queue pair, nor open rdma_cm";
+    rdma_destroy_event_channel(events);
+    *uses_rdmacm = true;
+    return NULL;
+}
+
+static const char *probe_queues(struct ibv_pd *pd, struct ibv_cq *cq, const struct config *config,
                                 struct device_abilities *abilities)
 {
+    uint32_t wanted_inline = config->max_inline;
     struct ibv_srq_init_attr shared = {.attr = {.max_wr = 1, .max_sge = 1}};
     int granted;
 
@@ -32,17 +52,20 @@ static const char *probe_queues(struct ibv_pd *pd, struct ibv_cq *cq, uint32_t w
     if (granted < 0)
         return "create a reliable queue pair";
     abilities->max_inline = granted;
-    if (try_queue_pair(pd, cq, IBV_QPT_UD, 0) < 0)
-        return "create a datagram queue pair";
 
-    struct ibv_srq *srq = abilities->attributes.max_srq > 0 ? ibv_create_srq(pd, &shared) : NULL;
+    /* iWARP does not wait for a receive, so each connection needs its own, counted in credits. */
+    bool may_share = abilities->attributes.max_srq > 0 && !abilities->is_iwarp;
+    struct ibv_srq *srq = may_share ? ibv_create_srq(pd, &shared) : NULL;
     abilities->has_srq = srq != NULL;
     if (srq)
         ibv_destroy_srq(srq);
-    return NULL;
+    return choose_connection_method(
+        pd, cq,
+        abilities->is_iwarp && config->connect == CONNECT_AUTO ? CONNECT_RDMACM : config->connect,
+        &abilities->uses_rdmacm);
 }
 
-const char *device_probe(struct ibv_context *context, uint32_t wanted_inline,
+const char *device_probe(struct ibv_context *context, const struct config *config,
                          struct device_abilities *abilities)
 {
     int error = ibv_query_device(context, &abilities->attributes);
@@ -51,13 +74,14 @@ const char *device_probe(struct ibv_context *context, uint32_t wanted_inline,
         return "query the device";
     }
 
+    abilities->is_iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+
     struct ibv_pd *pd = ibv_alloc_pd(context);
     if (!pd)
         return "create a protection domain";
 
     struct ibv_cq *cq = ibv_create_cq(context, 2, NULL, NULL, 0);
-    const char *failed =
-        cq ? probe_queues(pd, cq, wanted_inline, abilities) : "create a completion queue";
+    const char *failed = cq ? probe_queues(pd, cq, config, abilities) : "create a completion queue";
     error = errno;
     if (cq)
         ibv_destroy_cq(cq);

@@ -5,14 +5,17 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
+#include "common/config.h"
+
 struct device_abilities {
     struct ibv_device_attr attributes;
     uint32_t max_inline;
-    bool has_srq;
+    bool has_srq, is_iwarp;
+    bool uses_rdmacm; /* by the settings, or for want of UD */
 };
 
 /* Returns NULL, or the name of the step that failed with errno set. */
-const char *device_probe(struct ibv_context *context, uint32_t wanted_inline,
+const char *device_probe(struct ibv_context *context, const struct config *config,
                          struct device_abilities *abilities);
 /* Returns NULL with errno set. */
 struct ibv_context *device_open(const char *name);

@@ -14,12 +14,12 @@ common_library = static_library(
     'survey.c',
   ),
   include_directories: top_include,
-  dependencies: [ibverbs, hwloc, threads],
+  dependencies: [ibverbs, rdmacm, hwloc, threads],
   gnu_symbol_visibility: 'hidden',
 )
 common = declare_dependency(
   link_with: common_library,
   include_directories: top_include,
-  dependencies: [ibverbs, hwloc, threads],
+  dependencies: [ibverbs, rdmacm, hwloc, threads],
 )
 stream = declare_dependency(sources: files('stream.c', 'stream_frame.c'), dependencies: [common, libevent])

@@ -1,6 +1,6 @@
 #include "common/netdev.h"
 
-#include <net/if_arp.h>
+#include <net/ethernet.h>
 #include <netpacket/packet.h>
 #include <string.h>
 
@@ -40,23 +40,48 @@ uint8_t netdev_prefix_length(const struct ifaddrs *interfaces, const union ibv_g
     return 128;
 }
 
-bool netdev_is_on_port(const struct ifaddrs *interfaces, const char *name, const union ibv_gid *gid)
+/* NULL unless the interface has an address of this length. */
+static const uint8_t *hardware_address(const struct ifaddrs *interfaces, const char *name,
+                                       uint8_t length)
 {
-    const size_t guid_size = sizeof gid->global.interface_id;
+    /* An address can carry a label, such as eth0:1. */
+    size_t stem = strcspn(name, ":");
 
     for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
         const struct sockaddr_ll *hardware = (const struct sockaddr_ll *)each->ifa_addr;
 
-        if (!hardware || hardware->sll_family != AF_PACKET || strcmp(each->ifa_name, name) != 0)
-            continue;
-        /* The hardware address ends in the port's GUID, and runs past sll_addr's declared size. */
-        const char *address = (const char *)hardware + offsetof(struct sockaddr_ll, sll_addr);
-        return hardware->sll_hatype == ARPHRD_INFINIBAND &&
-               hardware->sll_halen == IPOIB_ADDRESS_LENGTH &&
-               memcmp(address + IPOIB_ADDRESS_LENGTH - guid_size, &gid->global.interface_id,
-                      guid_size) == 0;
+        /* InfiniBand's runs past the declared size of sll_addr. */
+        if (hardware && hardware->sll_family == AF_PACKET && hardware->sll_halen == length &&
+            strlen(each->ifa_name) == stem && memcmp(each->ifa_name, name, stem) == 0)
+            return (const uint8_t *)hardware + offsetof(struct sockaddr_ll, sll_addr);
     }
-    return false;
+    return NULL;
+}
+
+bool netdev_is_on_port(const struct ifaddrs *interfaces, const char *name, const union ibv_gid *gid)
+{
+    const size_t guid_size = sizeof gid->global.interface_id;
+    const uint8_t *address = hardware_address(interfaces, name, IPOIB_ADDRESS_LENGTH);
+
+    return address && memcmp(address + IPOIB_ADDRESS_LENGTH - guid_size, &gid->global.interface_id,
+                             guid_size) == 0;
+}
+
+bool netdev_has_mac(const struct ifaddrs *interfaces, const char *name, const uint8_t mac[6])
+{
+    const uint8_t *address = hardware_address(interfaces, name, ETH_ALEN);
+
+    return address && memcmp(address, mac, ETH_ALEN) == 0;
+}
+
+bool netdev_routable_address(const struct ifaddrs *entry, union ibv_gid *address)
+{
+    struct in6_addr found;
+
+    if (!read_address(entry->ifa_addr, 0, &found) || IN6_IS_ADDR_LINKLOCAL(&found))
+        return false;
+    memcpy(address, &found, sizeof found);
+    return true;
 }
 
 bool subnets_contain(const struct subnet_list *subnets, const void *address)
@@ -67,15 +92,14 @@ bool subnets_contain(const struct subnet_list *subnets, const void *address)
     return false;
 }
 
-bool netdev_port_in_subnets(const struct ifaddrs *interfaces, const union ibv_gid *gid,
-                            const struct subnet_list *subnets)
+bool netdev_ipoib_address(const struct ifaddrs *interfaces, const union ibv_gid *gid,
+                          const struct subnet_list *subnets, union ibv_gid *address)
 {
-    for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
-        struct in6_addr address;
-
-        if (read_address(each->ifa_addr, 0, &address) && subnets_contain(subnets, &address) &&
+    for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next)
+        if (netdev_routable_address(each, address) &&
+            (subnets->count == 0 || subnets_contain(subnets, address)) &&
             netdev_is_on_port(interfaces, each->ifa_name, gid))
             return true;
-    }
+    *address = (union ibv_gid){0};
     return false;
 }

@@ -15,9 +15,12 @@ uint8_t netdev_prefix_length(const struct ifaddrs *interfaces, const union ibv_g
 /* Whether `name` is an IP-over-InfiniBand interface of the port with this GID. */
 bool netdev_is_on_port(const struct ifaddrs *interfaces, const char *name,
                        const union ibv_gid *gid);
-/* Whether one of that port's interfaces has an address in one of the subnets. */
-bool netdev_port_in_subnets(const struct ifaddrs *interfaces, const union ibv_gid *gid,
-                            const struct subnet_list *subnets);
+/* Finds an address on that port's interfaces, in one of the subnets if any are given. */
+bool netdev_ipoib_address(const struct ifaddrs *interfaces, const union ibv_gid *gid,
+                          const struct subnet_list *subnets, union ibv_gid *address);
+bool netdev_has_mac(const struct ifaddrs *interfaces, const char *name, const uint8_t mac[6]);
+/* Returns false for an entry that has no IP address, or a link-local one. */
+bool netdev_routable_address(const struct ifaddrs *entry, union ibv_gid *address);
 
 bool subnets_contain(const struct subnet_list *subnets, const void *address);
 

@@ -94,7 +94,7 @@ static const char *parse_queue(char *item, void *result UNUSED)
     return problem;
 }
 
-enum { METHOD_UDCM = 1, METHOD_OTHER = 2 };
+enum { METHOD_UDCM = 1, METHOD_RDMACM = 2, METHOD_OBSOLETE = 4 };
 
 static const char *parse_method(char *item, void *result)
 {
@@ -102,7 +102,7 @@ static const char *parse_method(char *item, void *result)
 
     if (parse_choice(item, "udcm|rdmacm|oob|xoob|ibcm", &position))
         return "it names an unknown connection method";
-    *(unsigned *)result |= position == 0 ? METHOD_UDCM : METHOD_OTHER;
+    *(unsigned *)result |= MIN(1u << position, (unsigned)METHOD_OBSOLETE);
     return NULL;
 }
 
@@ -156,13 +156,21 @@ static void load_unsupported(struct reader *reader)
     for (size_t i = 0; i < ARRAY_LENGTH(unsupported); i++)
         if (load_switch(reader, unsupported[i][0], &wanted) && wanted)
             log_notice(reader->log, "%s is ignored: %s.", reader->name, unsupported[i][1]);
+}
 
-    if (load_list(reader, "cpc_include", ",", parse_method, "udcm or rdmacm") == METHOD_OTHER ||
-        load_list(reader, "cpc_exclude", ",", parse_method, "udcm or rdmacm") & METHOD_UDCM)
-        log_notice(reader->log,
-                   "%s is ignored: connections are made by UD handshake, which works on "
-                   "InfiniBand and RoCE alike.",
-                   reader->name);
+static void load_methods(struct reader *reader, struct config *config)
+{
+    unsigned excluded = load_list(reader, "cpc_exclude", ",", parse_method, "udcm or rdmacm");
+    unsigned included = load_list(reader, "cpc_include", ",", parse_method, "udcm or rdmacm");
+    unsigned allowed = (included ? included : ~excluded) & (METHOD_UDCM | METHOD_RDMACM);
+
+    if (allowed == METHOD_UDCM)
+        config->connect = CONNECT_UD;
+    else if (allowed == METHOD_RDMACM)
+        config->connect = CONNECT_RDMACM;
+    else if (!allowed)
+        log_notice(reader->log, "btl_openib_cpc_%s is ignored: it leaves neither udcm nor rdmacm.",
+                   included ? "include" : "exclude");
 }
 
 bool openib_load(struct config *config, config_lookup *lookup, void *context, const struct log *log)
@@ -184,6 +192,7 @@ bool openib_load(struct config *config, config_lookup *lookup, void *context, co
     load_flags(&reader, config);
     /* Only checked: receive queues size themselves. */
     load_list(&reader, "receive_queues", ":", parse_queue, "queues such as S,65536,256,192,128");
+    load_methods(&reader, config);
     load_unsupported(&reader);
     return reader.valid;
 }

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -73,7 +74,8 @@ enum gid_kind gid_kind_of(const struct ibv_gid_entry *entry)
 const char *gid_kind_name(enum gid_kind kind)
 {
     static const char *const names[GID_KINDS] = {"InfiniBand", "RoCE v2 IPv4", "RoCE v2 IPv6",
-                                                 "RoCE v2 link-local", "RoCE v1"};
+                                                 "iWARP IPv4", "iWARP IPv6",   "RoCE v2 link-local",
+                                                 "RoCE v1"};
 
     return names[kind];
 }
@@ -175,6 +177,41 @@ static void find_ethernet_gids(struct ibv_context *context, uint8_t number,
     port->selected = any_found ? any_selected : is_selected(config, port->names_seen);
 }
 
+/* An iWARP port's only GID is its hardware address, and connections go by IP address. */
+static void find_iwarp_addresses(struct ibv_context *context, uint8_t number,
+                                 const struct config *config, const struct ifaddrs *interfaces,
+                                 struct port *port)
+{
+    const char *device = ibv_get_device_name(context->device);
+    union ibv_gid hardware = {0};
+
+    ibv_query_gid(context, number, 0, &hardware);
+    port->selected = config->if_include.count && port->names_seen;
+    for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
+        struct port_gid found = {0};
+
+        if (!netdev_has_mac(interfaces, each->ifa_name, hardware.raw))
+            continue;
+
+        uint32_t matches = names_matching(config, device, number, each->ifa_name);
+        port->names_seen |= matches;
+        port->selected |= is_selected(config, matches);
+        if (!is_selected(config, matches) || !netdev_routable_address(each, &found.gid.value) ||
+            (config->ipaddr_include.count &&
+             !subnets_contain(&config->ipaddr_include, &found.gid.value)))
+            continue;
+        found.gid.kind = each->ifa_addr->sa_family == AF_INET ? GID_IWARP_IPV4 : GID_IWARP_IPV6;
+        found.gid.prefix_length = netdev_prefix_length(interfaces, &found.gid.value);
+        snprintf(found.netdev, sizeof found.netdev, "%s", each->ifa_name);
+        add_gid(port, &found);
+    }
+}
+
+static bool needs_ip_address(const struct config *config)
+{
+    return config->ipaddr_include.count || config->connect == CONNECT_RDMACM;
+}
+
 static void find_infiniband_gid(struct ibv_context *context, uint8_t number,
                                 const struct config *config, const struct ifaddrs *interfaces,
                                 struct port *port)
@@ -191,8 +228,8 @@ static void find_infiniband_gid(struct ibv_context *context, uint8_t number,
 
     found.index = config->gid_index == CONFIG_AUTO ? 0 : config->gid_index;
     if (ibv_query_gid(context, number, found.index, value) == 0 && value->global.interface_id &&
-        (!config->ipaddr_include.count ||
-         netdev_port_in_subnets(interfaces, &first, &config->ipaddr_include)))
+        (!needs_ip_address(config) ||
+         netdev_ipoib_address(interfaces, &first, &config->ipaddr_include, &port->ipoib_address)))
         add_gid(port, &found);
 }
 
@@ -206,14 +243,17 @@ int port_query(struct ibv_context *context, uint8_t number, const struct config 
     int error = ibv_query_port(context, number, &port->attributes);
     if (error)
         return error > 0 ? error : EIO;
-    port->is_ethernet = port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
+    port->is_iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+    port->is_ethernet = port->is_iwarp || port->attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
     port->megabits = megabits_of(&port->attributes);
     find_pkey(context, number, config->pkey, port);
 
-    if ((port->is_ethernet || config_interfaces(config)->count || config->ipaddr_include.count) &&
+    if ((port->is_ethernet || config_interfaces(config)->count || needs_ip_address(config)) &&
         getifaddrs(&interfaces) != 0)
         interfaces = NULL;
-    if (port->is_ethernet)
+    if (port->is_iwarp)
+        find_iwarp_addresses(context, number, config, interfaces, port);
+    else if (port->is_ethernet)
         find_ethernet_gids(context, number, config, interfaces, port);
     else
         find_infiniband_gid(context, number, config, interfaces, port);

@@ -15,6 +15,8 @@ enum gid_kind {
     GID_INFINIBAND,
     GID_V2_IPV4,
     GID_V2_IPV6,
+    GID_IWARP_IPV4, /* an IP address in the form of a GID */
+    GID_IWARP_IPV6,
     GID_V2_LINK_LOCAL,
     GID_V1,
     GID_KINDS,
@@ -34,7 +36,7 @@ struct port_gid {
 
 struct port {
     struct ibv_port_attr attributes;
-    bool is_ethernet;
+    bool is_ethernet, is_iwarp;
     uint32_t megabits; /* a guess where the speed is unknown: it only weighs the rails */
     bool has_pkey;
     uint16_t pkey, pkey_index;
@@ -42,6 +44,7 @@ struct port {
     uint32_t names_seen; /* bit n: item n of that list names this port */
     unsigned gid_count;
     struct port_gid gids[PORT_MAX_GIDS]; /* the best first */
+    union ibv_gid ipoib_address;         /* sought only where the settings need one */
 };
 
 /* Returns 0 or an errno. */

@@ -47,8 +47,8 @@ static void judge_port(struct ibv_context *context, const struct config *config,
               config->if_include.count ? "not in if_include" : "named in if_exclude");
     else if (!port->port.is_ethernet && !config->allow_infiniband)
         judge(port, PORT_UNWANTED, "btl_openib_allow_ib is 0");
-    else if (context->device->transport_type != IBV_TRANSPORT_IB)
-        judge_broken(port, "use a device that is neither InfiniBand nor RoCE", EOPNOTSUPP);
+    else if (context->device->transport_type != IBV_TRANSPORT_IB && !port->port.is_iwarp)
+        judge_broken(port, "use a device that is not InfiniBand, RoCE or iWARP", EOPNOTSUPP);
     else if (problem)
         judge(port, PORT_STANDBY, problem);
 }
@@ -72,7 +72,7 @@ static void probe_rails(struct ibv_context *context, const struct config *config
             continue;
         if (!probed) {
             abilities = ports[i].abilities;
-            failed = device_probe(context, config->max_inline, &abilities);
+            failed = device_probe(context, config, &abilities);
             error = errno;
             probed = true;
         }

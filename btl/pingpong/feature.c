@@ -61,8 +61,9 @@ void features_find(struct ibv_context *context, const struct surveyed_port *port
     found[FEATURE_INLINE] = was_probed ? abilities->max_inline > 0 : PRESENCE_UNKNOWN;
     found[FEATURE_SRQ] = was_probed ? abilities->has_srq : PRESENCE_UNKNOWN;
     found[FEATURE_ATOMICS] = abilities->attributes.atomic_cap != IBV_ATOMIC_NONE;
-    found[FEATURE_ORDERED] =
-        context && port->verdict == PORT_USED ? places_in_order(context, port) : PRESENCE_UNKNOWN;
+    found[FEATURE_ORDERED] = context && port->verdict == PORT_USED && !port->port.is_iwarp
+                                 ? places_in_order(context, port)
+                                 : PRESENCE_UNKNOWN;
     found[FEATURE_APM] = apm_is_offered(&abilities->attributes, &port->port.attributes);
     found[FEATURE_XRC] = (flags & IBV_DEVICE_XRC) != 0;
 }

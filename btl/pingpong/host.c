@@ -109,7 +109,8 @@ static void describe_state(char *text, size_t size, const struct port *port)
                     gid_format(&best->value, address));
         if (best->kind != GID_V1)
             text_append(text, size, "/%u",
-                        best->prefix_length - (best->kind == GID_V2_IPV4 ? 96 : 0));
+                        best->prefix_length -
+                            (best->kind == GID_V2_IPV4 || best->kind == GID_IWARP_IPV4 ? 96 : 0));
     }
 }
 

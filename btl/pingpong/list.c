@@ -63,6 +63,24 @@ static void find_gids(struct listed_port *listed, struct ibv_context *context,
     }
 }
 
+/* iWARP has no table of them, so only those in use are known. */
+static void find_ip_addresses(struct listed_port *listed)
+{
+    const struct port *port = &listed->surveyed->port;
+
+    for (; listed->gid_count < port->gid_count; listed->gid_count++) {
+        const struct port_gid *found = &port->gids[listed->gid_count];
+        struct listed_gid *gid = &listed->gids[listed->gid_count];
+        char address[INET6_ADDRSTRLEN];
+
+        *gid = (struct listed_gid){.index = listed->gid_count,
+                                   .kind = gid_kind_name(found->gid.kind),
+                                   .is_best = listed->gid_count == 0};
+        snprintf(gid->address, sizeof gid->address, "%s", gid_format(&found->gid.value, address));
+        memcpy(gid->netdev, found->netdev, sizeof gid->netdev);
+    }
+}
+
 static void examine(struct listed_port *listed, const struct surveyed_port *port,
                     const struct config *config)
 {
@@ -78,7 +96,10 @@ static void examine(struct listed_port *listed, const struct surveyed_port *port
     features_find(context, port, listed->features);
     if (!context)
         return;
-    find_gids(listed, context, config);
+    if (port->port.is_iwarp)
+        find_ip_addresses(listed);
+    else
+        find_gids(listed, context, config);
     ibv_close_device(context);
 }
 

@@ -32,6 +32,21 @@ static bool fuzz_packet(const uint8_t *data, size_t size)
     return true;
 }
 
+static bool fuzz_greeting(const uint8_t *data, size_t size)
+{
+    uint8_t bytes[WIRE_MAX_GREETING];
+    struct packet packet;
+
+    if (!wire_decode_greeting(data, size, &packet))
+        return false;
+    require(packet.path.local_rail < MAX_RAILS && packet.path.remote_rail < MAX_RAILS);
+    require(wire_decode_greeting(bytes, wire_encode_greeting(&packet, bytes), &packet));
+
+    size_t length = wire_encode_greeting(&packet, bytes);
+    require(length <= size && memcmp(bytes, data, length) == 0);
+    return true;
+}
+
 static bool fuzz_control(const uint8_t *data, size_t size)
 {
     uint8_t bytes[WIRE_MAX_CONTROL];
@@ -91,7 +106,7 @@ static bool fuzz_settings(const uint8_t *data, size_t size)
 bool fuzz_one(const uint8_t *data, size_t size)
 {
     static bool (*const targets[FUZZ_TARGETS])(const uint8_t *, size_t) = {
-        fuzz_packet, fuzz_control, fuzz_address, fuzz_settings};
+        fuzz_packet, fuzz_control, fuzz_address, fuzz_settings, fuzz_greeting};
 
     return size > 1 && targets[data[0] % FUZZ_TARGETS](data + 1, size - 1);
 }

@@ -107,6 +107,9 @@ static void unsupported_requests_get_a_notice(UNUSED void **state)
     assert_non_null(strstr(said, "btl_openib_want_cuda_gdr"));
     assert_non_null(strstr(said, "btl_openib_cpc_include"));
     assert_true(LOAD("btl_openib_want_cuda_gdr", "false", "btl_openib_cpc_include", "udcm"));
+    assert_int_equal(config.connect, CONNECT_UD);
+    assert_true(LOAD("btl_openib_cpc_exclude", "UDCM,"));
+    assert_int_equal(config.connect, CONNECT_RDMACM);
     assert_string_equal(said, "");
 }
 
