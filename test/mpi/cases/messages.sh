@@ -41,7 +41,7 @@ silent_when_not_chosen() {
 
 # Open MPI starts the component before it knows that UCX has won.
 silent_under_another_pml() {
-    export OMPI_MCA_pml=ucx,ob1 OMPI_MCA_pml_ucx_priority=99 UCX_TLS=posix,self
+    export OMPI_MCA_pml=^cm OMPI_MCA_pml_ucx_priority=99 UCX_TLS=posix,self
     export OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any
     any_job 2 "$programs/mpi-check" collectives=100
     expect_quiet
