@@ -204,12 +204,15 @@ void converse(int peer, bool speak_first, uint64_t sequence, MPI_Comm comm)
     }
 }
 
+/* In a shared folder, creat() fails if another host removes the file before it has returned. */
 void raise_flag(const char *name)
 {
-    int fd = creat(name, 0600);
+    char draft[NAME_MAX];
 
-    REQUIRE(fd >= 0, "cannot create %s: %s", name, strerror(errno));
-    close(fd);
+    snprintf(draft, sizeof draft, "draft.%d.%s", rank, name);
+    int fd = creat(draft, 0600);
+    REQUIRE(fd >= 0 && close(fd) == 0 && rename(draft, name) == 0, "cannot create %s: %s", name,
+            strerror(errno));
 }
 
 void await_flag(const char *name)
