@@ -61,6 +61,7 @@ static mca_btl_base_module_t **init(int *module_count, bool progress_threads UNU
     /* With MPI_T held open, the last session's module was never finalized. */
     verbs_module.btl_finalize(&verbs_module);
     verbs.finalizing = false;
+    verbs.session++;
     verbs.error_callback = NULL;
     verbs_report_hold();
     start();

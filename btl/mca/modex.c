@@ -5,6 +5,7 @@
 #include "btl/mca/verbs.h"
 
 #define MODEX_KEY "btl.verbs.address"
+#define KEY_SIZE 32
 
 /* One lookup at a time, which also spares the launcher. Its answer comes on another thread. */
 static struct {
@@ -28,13 +29,34 @@ static void set_open(bool is_open)
     pthread_mutex_unlock(&lookup.lock);
 }
 
-bool verbs_modex_start(void)
+/*
+ * On other hosts, a key keeps the value of the first session. The ranks of a job start each session
+ * together, so they can tell later addresses by its number. Other jobs cannot, and use the plain
+ * key.
+ */
+static const char *session_key(char key[KEY_SIZE])
+{
+    snprintf(key, KEY_SIZE, MODEX_KEY ".%u", verbs.session);
+    return key;
+}
+
+static int send_address(const char *key)
 {
     uint8_t address[WIRE_MAX_ADDRESS];
     size_t length = transport_address(verbs.transport, address);
     int status;
 
-    OPAL_MODEX_SEND_STRING(status, COMPAT_MODEX_SCOPE, MODEX_KEY, address, length);
+    OPAL_MODEX_SEND_STRING(status, COMPAT_MODEX_SCOPE, key, address, length);
+    return status;
+}
+
+bool verbs_modex_start(void)
+{
+    char key[KEY_SIZE];
+    int status = send_address(MODEX_KEY);
+
+    if (status == 0 && verbs.session > 1)
+        status = send_address(session_key(key));
     if (status != 0)
         log_notice(&verbs_log, "the runtime refused our address, with status %d.", status);
     set_open(status == 0);
@@ -51,11 +73,14 @@ size_t verbs_resolve(void *context UNUSED, uint64_t name, uint8_t address[WIRE_M
     opal_process_name_t process = process_name(name);
     uint8_t *bytes = NULL;
     size_t length = 0;
+    char later_key[KEY_SIZE];
+    bool is_later = verbs.session > 1 && process.jobid == OPAL_PROC_MY_NAME.jobid;
+    const char *key = is_later ? session_key(later_key) : MODEX_KEY;
     int status;
 
     if (verbs.finalizing)
         return 0;
-    OPAL_MODEX_RECV_STRING(status, MODEX_KEY, &process, &bytes, &length);
+    OPAL_MODEX_RECV_STRING(status, key, &process, &bytes, &length);
     length = status == 0 && bytes ? MIN(length, (size_t)WIRE_MAX_ADDRESS) : 0;
     if (length > 0) {
         memcpy(address, bytes, length);

@@ -13,6 +13,7 @@ struct verbs_state {
     struct transport *transport; /* NULL if we have only a complaint to make */
     /* ob1 is gone while we linger at the end, and in 5.0 so is the runtime. */
     bool finalizing;
+    unsigned session; /* counts from 1 the times that Open MPI has started the component */
     pthread_mutex_t lock;
     struct pool descriptors, operations, tickets;
     mca_rcache_base_module_t *rcache;
