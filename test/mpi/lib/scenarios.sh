@@ -66,8 +66,7 @@ spawn_rounds() {
     # With epoll, mpirun 4.1 can miss a child that connects while an earlier one leaves, and the
     # spawn then hangs over any transport. 5.0 does not start without epoll.
     is_openmpi5 || local -x EVENT_NOEPOLL=1
-    # In 5.0, children do not inherit --bind-to, and may find no free core.
-    PRTE_MCA_hwloc_default_binding_policy=none job 2 "$programs/spawn" "$1"
+    job 2 "$programs/spawn" "$1"
     figure "$(grep -m 1 '^spawn: ' out)"
     expect "the number of ranks and children that connected" \
         "$(counters connections | grep -cvx 0)" -ge $((2 + 2 * $1))

@@ -70,13 +70,19 @@ static void talk_and_disconnect(MPI_Comm *others, bool speak_first)
 
 static void spawn_rounds(const char *program, long rounds)
 {
+    MPI_Info info;
+
+    /* In Open MPI 5, children do not inherit --bind-to, and may find no free core. */
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "PMIX_BINDTO", "none");
     for (long i = 0; i < rounds; i++) {
         MPI_Comm children;
 
-        MPI_Comm_spawn(program, MPI_ARGV_NULL, CHILDREN, MPI_INFO_NULL, 0, MPI_COMM_WORLD,
-                       &children, MPI_ERRCODES_IGNORE);
+        MPI_Comm_spawn(program, MPI_ARGV_NULL, CHILDREN, info, 0, MPI_COMM_WORLD, &children,
+                       MPI_ERRCODES_IGNORE);
         talk_and_disconnect(&children, true);
     }
+    MPI_Info_free(&info);
 }
 
 static void connect_halves(void)
