@@ -7,6 +7,8 @@
 #include "btl/alternate.h"
 #include "btl/link.h"
 #include "btl/receive_queue.h"
+#include "btl/trunk.h"
+#include "btl/xrc.h"
 
 enum {
     SEND_DEPTH = 128,
@@ -90,23 +92,44 @@ static struct rail *next_rail(const struct adapter *adapter, struct rail *rail)
     return NULL;
 }
 
-static void handle_queue_pair_event(const struct async_event *event)
+static void handle_channel_event(struct channel *channel, const struct async_event *event)
 {
-    struct queue_pair_owner *owner = CONTAINER_OF(event->qp, struct queue_pair_owner, mark);
-
-    if (owner->is_datagram) {
-        if (event->action == ASYNC_QP_FAILED)
-            CONTAINER_OF(owner, struct datagram_queue, owner)->is_broken = true;
-        return;
-    }
-
-    struct channel *channel = CONTAINER_OF(owner, struct channel, owner);
     if (event->action == ASYNC_QP_FAILED)
         link_fault(channel, ibv_event_type_str(event->type));
     else if (event->action == ASYNC_QP_MIGRATED)
         alternate_note_migration(channel);
     else
         channel->destroy_at = 0;
+}
+
+static void handle_trunk_event(struct trunk *trunk, const struct async_event *event)
+{
+    if (event->action != ASYNC_QP_DRAINED && trunk_leader(trunk))
+        handle_channel_event(trunk->leader, event);
+    else if (event->action == ASYNC_QP_FAILED)
+        trunk_stop(trunk);
+}
+
+static void handle_queue_pair_event(const struct async_event *event)
+{
+    struct queue_pair_owner *owner = CONTAINER_OF(event->qp, struct queue_pair_owner, mark);
+
+    switch (owner->kind) {
+    case OWNER_CHANNEL:
+        handle_channel_event(CONTAINER_OF(owner, struct channel, owner), event);
+        break;
+    case OWNER_DATAGRAMS:
+        if (event->action == ASYNC_QP_FAILED)
+            CONTAINER_OF(owner, struct datagram_queue, owner)->is_broken = true;
+        break;
+    case OWNER_TRUNK:
+        handle_trunk_event(CONTAINER_OF(owner, struct trunk, owner), event);
+        break;
+    case OWNER_XRC_CHANNEL:
+        if (event->action == ASYNC_QP_MIGRATED)
+            alternate_note_receiver_migration(CONTAINER_OF(owner, struct channel, owner));
+        break;
+    }
 }
 
 static void handle_event(void *argument, const struct async_event *event)
@@ -149,6 +172,8 @@ static bool create_resources(struct adapter *adapter)
     while (!(adapter->cq = ibv_create_cq(adapter->context, adapter->cq_size, NULL, NULL, 0)))
         if (!transport_reclaim(transport))
             return false;
+    if (adapter->uses_xrc && !xrc_open_domain(adapter))
+        return false;
     adapter->events = async_device_add(transport->base, adapter->context, handle_event, adapter);
     if (!adapter->events)
         return false;
@@ -199,6 +224,7 @@ void adapter_close(struct adapter *adapter)
         rail->connector->close(rail);
     if (adapter->shared_receives)
         receive_queue_close(adapter->shared_receives);
+    xrc_close_domain(adapter);
     regions_unpin(adapter);
     if (adapter->events)
         async_device_remove(adapter->events);
@@ -230,8 +256,10 @@ void adapter_fail(struct adapter *adapter, const char *cause)
 
 void adapter_chores(struct adapter *adapter)
 {
-    if (adapter_is_open(adapter))
+    if (adapter_is_open(adapter)) {
+        trunks_chores(adapter);
         return;
+    }
 
     uint64_t now = transport_now(adapter->transport);
     if (adapter->state == ADAPTER_FAILED && adapter->channel_count == 0)
@@ -265,7 +293,6 @@ void adapters_choose_polled(struct transport *transport)
 void adapter_count_channel(struct adapter *adapter, int change)
 {
     adapter->channel_count += change;
-    adapter->transport->counters[COUNTER_QUEUE_PAIRS] += change;
     adapters_choose_polled(adapter->transport);
 }
 

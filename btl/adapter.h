@@ -2,6 +2,8 @@
 #ifndef BTL_ADAPTER_H
 #define BTL_ADAPTER_H
 
+#include <sys/queue.h>
+
 #include "btl/wire.h"
 #include "common/device.h"
 
@@ -36,6 +38,11 @@ struct adapter {
     uint64_t atomic_test_at, reopen_at;
     struct ibv_context *context;
     struct ibv_pd *pd;
+    bool uses_xrc;
+    struct ibv_xrcd *xrc_domain;
+    int xrc_file;
+    LIST_HEAD(, trunk) trunks;
+    uint64_t trunks_due_at;
     struct async_device *events;
     struct device_abilities abilities;
     char name[IBV_SYSFS_NAME_MAX];

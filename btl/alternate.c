@@ -5,15 +5,18 @@
 #include "btl/link.h"
 #include "btl/path.h"
 #include "btl/send.h"
+#include "btl/trunk.h"
 
 /* How long a channel stays away from the path that it was made on. */
 #define RETURN_DELAY (30 * SECOND)
 /* A peer whose adapter refused the alternate never arms. */
 enum { MAX_NUDGES = 16 };
 
-static bool leads(const struct endpoint *endpoint)
+static bool leads(struct channel *channel)
 {
-    return endpoint->transport->name < endpoint_name(endpoint);
+    if (channel->xrc.trunk)
+        return trunk_leader(channel->xrc.trunk) == channel;
+    return channel->adapter->transport->name < endpoint_name(channel->endpoint);
 }
 
 /* How good `path` is as the alternate; 0 if it cannot be one. Safe for a path that a peer sent. */
@@ -42,7 +45,7 @@ static unsigned merit(const struct channel *channel, const struct path *path)
 
 static unsigned loaded_merit(const struct channel *channel)
 {
-    return channel->alternate.is_loaded ? merit(channel, &channel->alternate.path) : 0;
+    return channel->alternate->is_loaded ? merit(channel, &channel->alternate->path) : 0;
 }
 
 /* Calls `visit` on each path that would be a better alternate than `least`. */
@@ -70,7 +73,7 @@ static bool visit_better(struct channel *channel, unsigned least,
 
 static void propose_if_best(struct channel *channel, const struct path *path)
 {
-    struct alternate *alternate = &channel->alternate;
+    struct alternate *alternate = channel->alternate;
 
     if (!alternate->is_proposed || merit(channel, path) > merit(channel, &alternate->path))
         alternate->path = *path;
@@ -79,22 +82,28 @@ static void propose_if_best(struct channel *channel, const struct path *path)
 
 void alternate_propose(struct channel *channel)
 {
+    if (channel->xrc.trunk)
+        return;
     /* The channel's MTU is not settled yet, and will be no more than the peer's. */
     channel->mtu = MIN(channel->mtu, path_remote(channel->endpoint, &channel->path)->mtu);
     visit_better(channel, 0, propose_if_best);
 }
 
+static bool load_on(const struct channel *channel, struct ibv_qp *qp, const struct path *path)
+{
+    const struct rail *rail = &channel->adapter->transport->rails[path->local_rail];
+    struct ibv_ah_attr attributes = path_attributes(channel->endpoint, path);
+
+    return apm_load(qp, &attributes, rail->port.pkey_index, channel->timeout) == 0;
+}
+
 static bool load(struct channel *channel, const struct path *path)
 {
-    struct rail *rail = &channel->adapter->transport->rails[path->local_rail];
-    struct alternate *alternate = &channel->alternate;
+    struct alternate *alternate = channel->alternate;
 
     if (merit(channel, path) == 0)
         return false;
-
-    struct ibv_ah_attr attributes = path_attributes(channel->endpoint, path);
-    alternate->is_loaded =
-        apm_load(channel->qp, &attributes, rail->port.pkey_index, channel->timeout) == 0;
+    alternate->is_loaded = load_on(channel, channel->qp, path);
     alternate->is_armed = false;
     alternate->nudges = 0;
     alternate->path = *path;
@@ -103,7 +112,7 @@ static bool load(struct channel *channel, const struct path *path)
 
 void alternate_load_offered(struct channel *channel, const struct offer *offer)
 {
-    channel->alternate.is_proposed = false;
+    channel->own_alternate.is_proposed = false;
     if (offer->has_alternate)
         load(channel, &offer->alternate);
 }
@@ -115,11 +124,9 @@ static bool runs_on(const struct channel *channel, const struct path *path,
            actual->dlid == path_remote(channel->endpoint, path)->lid + path->lid_offset;
 }
 
-static void move_to(struct channel *channel, const struct path *path)
+static void set_path(struct channel *channel, const struct path *path)
 {
-    struct transport *transport = channel->adapter->transport;
-    struct rail *rail = &transport->rails[path->local_rail];
-    char ends[ENDPOINT_TEXT_SIZE];
+    struct rail *rail = &channel->adapter->transport->rails[path->local_rail];
 
     if (channel->state == CHANNEL_READY) {
         channel->rail->connections--;
@@ -127,11 +134,28 @@ static void move_to(struct channel *channel, const struct path *path)
     }
     channel->rail = rail;
     channel->path = *path;
-    channel->alternate.migrated_at = transport_now(transport);
+    connect_hurry(channel->endpoint);
+}
+
+static void move_to(struct channel *channel, const struct path *path)
+{
+    struct transport *transport = channel->adapter->transport;
+    struct trunk *trunk = channel->xrc.trunk;
+    struct channel *each;
+    char ends[ENDPOINT_TEXT_SIZE];
+
+    if (trunk) {
+        trunk->path = *path;
+        LIST_FOREACH (each, &trunk->channels, xrc.entry)
+            if (each->state != CHANNEL_OFFERED)
+                set_path(each, path);
+    } else {
+        set_path(channel, path);
+    }
+    channel->alternate->migrated_at = transport_now(transport);
     transport->counters[COUNTER_MIGRATIONS]++;
     transport_report(transport, "the connection between %s migrated to this path, LID offset %u.",
                      endpoint_describe(channel->endpoint, path, ends), path->lid_offset);
-    connect_hurry(channel->endpoint);
 }
 
 /* Any packet arms the queue pair, shows the peer a migration, or has lost packets sent again. */
@@ -143,7 +167,7 @@ static void nudge(struct channel *channel)
 /* The adapter migrates without asking, and its event may be late: so ask before every decision. */
 static void synchronise(struct channel *channel)
 {
-    struct alternate *alternate = &channel->alternate;
+    struct alternate *alternate = channel->alternate;
     struct apm_status status;
 
     if (!alternate->is_loaded || apm_query(channel->qp, &status) != 0)
@@ -158,10 +182,11 @@ static void synchronise(struct channel *channel)
 
 static void migrate(struct channel *channel)
 {
-    if (!channel->alternate.is_armed || loaded_merit(channel) == 0 || apm_migrate(channel->qp) != 0)
+    if (!channel->alternate->is_armed || loaded_merit(channel) == 0 ||
+        apm_migrate(channel->qp) != 0)
         return;
-    channel->alternate.is_loaded = channel->alternate.is_armed = false;
-    move_to(channel, &channel->alternate.path);
+    channel->alternate->is_loaded = channel->alternate->is_armed = false;
+    move_to(channel, &channel->alternate->path);
     nudge(channel);
 }
 
@@ -173,13 +198,19 @@ void alternate_note_migration(struct channel *channel)
     nudge(channel);
 }
 
+void alternate_note_receiver_migration(struct channel *channel)
+{
+    channel->adapter->transport->counters[COUNTER_MIGRATIONS] += channel->xrc.tends_receiver;
+    channel->xrc.tends_receiver = false;
+}
+
 void alternate_review(struct channel *channel, const struct rail *rail, const struct port *before)
 {
-    if (!adapter_is_open(channel->adapter))
+    if (!adapter_is_open(channel->adapter) || channel->state == CHANNEL_OFFERED)
         return;
     synchronise(channel);
-    if (channel->alternate.is_loaded && path_has_moved(&channel->alternate.path, rail, before))
-        channel->alternate.is_loaded = false;
+    if (channel->alternate->is_loaded && path_has_moved(&channel->alternate->path, rail, before))
+        channel->alternate->is_loaded = false;
     if (!rail_works(channel->rail) || path_has_moved(&channel->path, rail, before))
         migrate(channel);
 }
@@ -189,8 +220,8 @@ void alternates_forget_remote(struct endpoint *endpoint, unsigned remote_rail)
     struct link *link;
 
     SLIST_FOREACH (link, &contact_of(endpoint)->links, entry)
-        if (link->channel && link->channel->alternate.path.remote_rail == remote_rail)
-            link->channel->alternate.is_loaded = false;
+        if (link->channel && link->channel->alternate->path.remote_rail == remote_rail)
+            link->channel->alternate->is_loaded = false;
 }
 
 static void probe(struct channel *channel, const struct path *path)
@@ -200,10 +231,13 @@ static void probe(struct channel *channel, const struct path *path)
 
 static bool tend(struct channel *channel)
 {
-    struct alternate *alternate = &channel->alternate;
+    struct alternate *alternate = channel->alternate;
     bool unfinished = false;
 
     synchronise(channel);
+    /* A receiver cannot start a migration, so its port's failure reaches a trunk only as news. */
+    if (channel->xrc.trunk && !(path_remote(channel->endpoint, &channel->path)->flags & RAIL_WORKS))
+        migrate(channel);
     if (alternate->is_loaded && !alternate->is_armed && alternate->nudges < MAX_NUDGES) {
         alternate->nudges++;
         nudge(channel);
@@ -227,7 +261,7 @@ bool alternates_tend(struct endpoint *endpoint)
     SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
         if (!link_is_ready(link))
             continue;
-        if (leads(endpoint))
+        if (leads(link->channel))
             unfinished |= tend(link->channel);
         else if (!(path_remote(endpoint, &link->channel->path)->flags & RAIL_WORKS))
             synchronise(link->channel);
@@ -235,16 +269,17 @@ bool alternates_tend(struct endpoint *endpoint)
     return unfinished;
 }
 
-static void send_paths(struct channel *channel, enum control_type type, const struct path *next)
+static void send_paths(struct channel *channel, enum control_type type, const struct path *current,
+                       const struct path *next)
 {
-    send_control(channel->endpoint, &(struct control){.type = type,
-                                                      .alternate = {le32toh(channel->peer_key),
-                                                                    channel->path, *next}});
+    send_control(channel->endpoint,
+                 &(struct control){.type = type,
+                                   .alternate = {le32toh(channel->peer_key), *current, *next}});
 }
 
 static void take_answered_path(struct channel *channel, const struct path *path)
 {
-    struct alternate *alternate = &channel->alternate;
+    struct alternate *alternate = channel->alternate;
     uint64_t away = transport_now(channel->adapter->transport) - alternate->migrated_at;
 
     if (alternate->is_proposed || merit(channel, path) == 0)
@@ -252,7 +287,7 @@ static void take_answered_path(struct channel *channel, const struct path *path)
     synchronise(channel);
     if (merit(channel, path) > loaded_merit(channel)) {
         alternate->is_proposed = true;
-        send_paths(channel, CONTROL_ALTERNATE_LOAD, path);
+        send_paths(channel, CONTROL_ALTERNATE_LOAD, &channel->path, path);
     } else if (path_equal(path, &channel->link->path) && path_equal(path, &alternate->path) &&
                away >= RETURN_DELAY) {
         migrate(channel);
@@ -264,27 +299,50 @@ void alternates_take_answered_path(struct endpoint *endpoint, const struct path 
     struct link *link;
 
     SLIST_FOREACH (link, &contact_of(endpoint)->links, entry)
-        if (leads(endpoint) && link_is_ready(link))
+        if (link_is_ready(link) && leads(link->channel))
             take_answered_path(link->channel, path);
+}
+
+/* If either end has migrated since `current` was sent, this fails and the leader starts again. */
+static bool load_agreed(struct channel *channel, const struct path *current,
+                        const struct path *next)
+{
+    synchronise(channel);
+    return path_equal(current, &channel->path) && load(channel, next);
+}
+
+/* The receiver of the peer's trunk has a path of its own, which only the adapter knows. */
+static bool load_receiver(struct channel *channel, const struct path *current,
+                          const struct path *next)
+{
+    const struct endpoint *endpoint = channel->endpoint;
+    struct apm_status status;
+
+    if (!path_is_usable(endpoint, current) || !path_is_usable(endpoint, next) ||
+        path_local(endpoint, next)->adapter != channel->adapter->index ||
+        !(path_local(endpoint, next)->flags & RAIL_MIGRATES) ||
+        apm_query(channel->receiver, &status) != 0 || !runs_on(channel, current, &status.path))
+        return false;
+    return channel->xrc.tends_receiver = load_on(channel, channel->receiver, next);
 }
 
 void alternate_receive_control(struct endpoint *endpoint, const struct control *control)
 {
     struct channel *channel = channel_find(endpoint, control->alternate.channel);
-    const struct path *next = &control->alternate.next;
+    const struct path *current = &control->alternate.current, *next = &control->alternate.next;
 
     if (!channel || channel->state == CHANNEL_OFFERED || channel->state == CHANNEL_DRAINING)
         return;
-    synchronise(channel);
-
-    /* If either end has migrated meanwhile, the leader starts again. */
-    bool loaded = path_equal(&control->alternate.current, &channel->path) && load(channel, next);
     if (control->type == CONTROL_ALTERNATE_LOAD) {
-        /* No path is its own alternate, so this is a refusal. */
-        send_paths(channel, CONTROL_ALTERNATE_LOADED, loaded ? next : &channel->path);
+        bool loaded = (channel->xrc.trunk ? load_receiver : load_agreed)(channel, current, next);
+
+        /* No path is its own alternate, so that is a refusal. */
+        send_paths(channel, CONTROL_ALTERNATE_LOADED, current, loaded ? next : current);
         return;
     }
-    channel->alternate.is_proposed = false;
+
+    bool loaded = load_agreed(channel, current, next);
+    channel->alternate->is_proposed = false;
     nudge(channel);
     if (loaded)
         connect_hurry(endpoint);

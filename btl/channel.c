@@ -10,17 +10,25 @@
 #include "btl/receive_queue.h"
 #include "btl/ring.h"
 #include "btl/transfer.h"
+#include "btl/trunk.h"
+#include "btl/xrc.h"
 
 enum { MAX_READS = 16, PSN_MASK = 0xffffff };
 
 /* For the event that says a shared receive is no longer in use. Some devices never send it. */
 #define DRAIN_LIMIT (50 * MILLISECOND)
 
+/* A shared queue that belongs to an XRC domain serves no other queue pair. */
+static struct receive_queue *shared_queue(const struct adapter *adapter)
+{
+    return adapter->uses_xrc ? NULL : adapter->shared_receives;
+}
+
 /* On failure, `qp` may be left for the caller to destroy. */
 static bool create_queue_pair(struct channel *channel, struct ibv_qp **qp)
 {
     struct adapter *adapter = channel->adapter;
-    struct receive_queue *shared = adapter->shared_receives;
+    struct receive_queue *shared = shared_queue(adapter);
     struct ibv_qp_init_attr wanted = {
         .qp_context = &channel->owner.mark,
         .send_cq = adapter->cq,
@@ -44,13 +52,16 @@ static bool create_queues(struct channel *channel)
 {
     struct adapter *adapter = channel->adapter;
 
+    if (path_local(channel->endpoint, &channel->path)->flags &
+        path_remote(channel->endpoint, &channel->path)->flags & RAIL_XRC)
+        return trunk_join(channel) && xrc_create_receiver(channel);
     if (!create_queue_pair(channel, &channel->qp))
         return false;
     if (!adapter->abilities.is_iwarp || !endpoint_is_self(channel->endpoint))
         channel->receiver = channel->qp;
     else if (!create_queue_pair(channel, &channel->receiver))
         return false;
-    return adapter->shared_receives ||
+    return shared_queue(adapter) ||
            (channel->private_receives = receive_queue_open(adapter, channel));
 }
 
@@ -61,7 +72,9 @@ static void destroy_queue_pairs(struct channel *channel)
         rdmacm_hang_up(channel->call);
     if (channel->receiver && channel->receiver != channel->qp)
         ibv_destroy_qp(channel->receiver);
-    if (channel->qp)
+    if (channel->xrc.trunk)
+        trunk_leave(channel);
+    else if (channel->qp)
         ibv_destroy_qp(channel->qp);
 }
 
@@ -91,6 +104,8 @@ struct channel *channel_open(struct link *link, struct endpoint *endpoint, const
         .psn = async_random(transport->base) & PSN_MASK,
         .mtu = rail->published->address.mtu,
         .max_reads = MIN(rail->adapter->abilities.attributes.max_qp_init_rd_atom, MAX_READS),
+        .slots = &channel->own_slots,
+        .alternate = &channel->own_alternate,
         .link = link,
         .path = *path};
     STAILQ_INIT(&channel->pieces);
@@ -104,6 +119,7 @@ struct channel *channel_open(struct link *link, struct endpoint *endpoint, const
         return NULL;
     }
     adapter_count_channel(channel->adapter, +1);
+    transport->counters[COUNTER_QUEUE_PAIRS] += !channel->xrc.trunk;
     return channel;
 }
 
@@ -114,47 +130,62 @@ static uint8_t reads_accepted(const struct channel *channel)
 
 struct offer channel_offer(const struct channel *channel, uint32_t epoch)
 {
-    return (struct offer){.epoch = epoch,
-                          .key = channel->key,
+    struct offer offer = {.epoch = epoch,
+                          .key = channel->key ^ channel->adapter->transport->key_mask,
                           .qpn = channel->qp->qp_num,
                           .psn = channel->psn,
                           .generation = channel->adapter->generation,
                           .mtu = channel->mtu,
                           .max_reads = reads_accepted(channel),
-                          .has_alternate =
-                              channel->alternate.is_loaded || channel->alternate.is_proposed,
-                          .alternate = channel->alternate.path};
+                          .has_alternate = channel->own_alternate.is_loaded ||
+                                           channel->own_alternate.is_proposed,
+                          .alternate = channel->own_alternate.path};
+
+    if (channel->xrc.trunk)
+        trunk_complete_offer(channel, &offer);
+    return offer;
 }
 
-int channel_connect(struct channel *channel, const struct path *path, const struct offer *peer,
-                    uint8_t timeout)
+struct queue_pair_link channel_link(const struct channel *channel, const struct path *path,
+                                    const struct offer *peer)
 {
-    const struct endpoint *endpoint = channel->endpoint;
-    struct queue_pair_link link = {
-        .path = path_attributes(endpoint, path),
+    return (struct queue_pair_link){
+        .path = path_attributes(channel->endpoint, path),
         .remote_qpn = peer->qpn,
         .remote_psn = peer->psn,
         .local_psn = channel->psn,
         .mtu = MIN(channel->mtu, peer->mtu),
         .reads_out = MIN(channel->max_reads, peer->max_reads),
         .reads_in = reads_accepted(channel),
-        .timeout = timeout,
-        .min_rnr_timer = endpoint->transport->config.min_rnr_timer,
+        .timeout = channel->timeout,
+        .min_rnr_timer = channel->adapter->transport->config.min_rnr_timer,
     };
+}
 
-    int error = channel->rail->connector->connect(channel, &link);
+int channel_connect(struct channel *channel, const struct path *path, const struct offer *peer,
+                    uint8_t timeout)
+{
+    const struct endpoint *endpoint = channel->endpoint;
+
+    if (peer->is_xrc != (channel->xrc.trunk != NULL))
+        return EPROTO;
+    channel->path = *path;
+    channel->timeout = timeout;
+
+    struct queue_pair_link link = channel_link(channel, path, peer);
+    int error = peer->is_xrc ? trunk_connect(channel, peer, &link)
+                             : channel->rail->connector->connect(channel, &link);
     if (error)
         return error;
     channel->state = CHANNEL_ACCEPTED;
-    channel->path = *path;
     channel->mtu = link.mtu;
-    channel->timeout = timeout;
     channel->max_reads = link.reads_out;
     channel->peer_key = htole32(peer->key);
     channel->peer_generation = peer->generation;
     channel->max_message =
         MIN(path_local(endpoint, path)->max_message, path_remote(endpoint, path)->max_message);
-    channel->may_have_ring = ring_is_safe_on(channel);
+    /* A trunk would outlive the ring that it writes to. */
+    channel->may_have_ring = !peer->is_xrc && ring_is_safe_on(channel);
     channel_prepare_fast_path(channel);
     return 0;
 }
@@ -166,8 +197,9 @@ void channel_prepare_fast_path(struct channel *channel)
 
     if (channel->ring.slot_size)
         room = MIN(room, channel->ring.slot_size);
-    channel->fast_payload =
-        room < wire_length(1) ? 0 : (room - sizeof(struct trailer)) & ~(WIRE_ALIGNMENT - 1);
+    channel->fast_payload = room < wire_length(1) || channel->xrc.trunk
+                                ? 0
+                                : (room - sizeof(struct trailer)) & ~(WIRE_ALIGNMENT - 1);
     channel->fast_request = (struct ibv_send_wr){
         .wr_id = work_id(WORK_SEND, channel->key, 0),
         .sg_list = &channel->fast_range,
@@ -181,21 +213,30 @@ void channel_prepare_fast_path(struct channel *channel)
     channel->endpoint->budget = 0;
 }
 
-void channel_close(struct channel *channel)
+static void stop_queue_pairs(struct channel *channel, bool was_connected)
 {
-    struct transport *transport = channel->adapter->transport;
-
-    channel->owner.mark.ignore_errors = true;
-    channel->destroy_at = transport_now(transport) + DRAIN_LIMIT;
     /* Where the queue pair cannot be stopped, only destroying it is a fence. */
     if (queue_pair_enter(channel->qp, IBV_QPS_ERR) != 0 || channel->private_receives ||
-        channel->state == CHANNEL_OFFERED)
+        !was_connected)
         channel->destroy_at = 0;
     if (channel->receiver != channel->qp)
         queue_pair_enter(channel->receiver, IBV_QPS_ERR);
+}
+
+void channel_close(struct channel *channel)
+{
+    struct transport *transport = channel->adapter->transport;
+    bool was_connected = channel->state != CHANNEL_OFFERED;
+
     channel->state = CHANNEL_DRAINING;
+    channel->owner.mark.ignore_errors = true;
+    channel->destroy_at = transport_now(transport) + DRAIN_LIMIT;
     contact_of(channel->endpoint)->draining++;
     TAILQ_INSERT_TAIL(&transport->draining, channel, draining_entry);
+    if (channel->xrc.trunk)
+        trunk_start_leaving(channel);
+    else
+        stop_queue_pairs(channel, was_connected);
 }
 
 static void release_notes(struct buffer **from)
@@ -212,6 +253,10 @@ static void destroy(struct channel *channel)
     struct adapter *adapter = channel->adapter;
 
     TAILQ_REMOVE(&adapter->transport->draining, channel, draining_entry);
+    if (!channel->xrc.trunk)
+        adapter->transport->counters[COUNTER_QUEUE_PAIRS]--;
+    else if (channel->piece_count > 0)
+        link_fence_trunk(channel);
     destroy_queue_pairs(channel);
     if (endpoint->ring && endpoint->ring->channel == channel)
         ring_close(endpoint);
@@ -231,8 +276,10 @@ bool channels_mark_drained(struct adapter *adapter)
     TAILQ_FOREACH (channel, &adapter->transport->draining, draining_entry) {
         if (channel->adapter != adapter)
             continue;
-        channel->is_drained = transport_now(adapter->transport) >= channel->destroy_at &&
-                              !rdmacm_is_ringing(channel->call);
+
+        bool is_late = transport_now(adapter->transport) >= channel->destroy_at;
+        channel->is_drained = channel->xrc.trunk ? trunk_may_leave(channel, is_late)
+                                                 : is_late && !rdmacm_is_ringing(channel->call);
         any |= channel->is_drained;
     }
     return any;
@@ -250,7 +297,7 @@ void channels_destroy_closed(struct adapter *adapter, bool all)
 
 struct channel *channel_find(const struct endpoint *endpoint, uint32_t key)
 {
-    struct channel *channel = idmap_find(&endpoint->transport->channel_keys, key);
+    struct channel *channel = channel_named(endpoint->transport, key);
 
     return channel && channel->endpoint == endpoint ? channel : NULL;
 }
@@ -266,9 +313,11 @@ void channel_post(struct channel *channel, struct ibv_send_wr *request)
 
     if (channel_quiet_slots(channel) == 0)
         request->send_flags |= IBV_SEND_SIGNALED;
-    request->wr_id = work_id(WORK_SEND, channel->key, ++channel->posted);
+    request->wr_id = work_id(WORK_SEND, channel->key, ++channel->slots->posted);
+    request->qp_type.xrc.remote_srqn = channel->xrc.peer_srq;
+    channel->xrc.last_posted = channel->slots->posted;
     if (request->send_flags & IBV_SEND_SIGNALED)
-        channel->signalled = channel->posted;
+        channel->xrc.last_signalled = channel->slots->signalled = channel->slots->posted;
     channel->rail->bytes += request->sg_list->length;
     /* The budget counted on this slot. */
     channel->endpoint->budget = 0;
@@ -290,7 +339,7 @@ uint32_t channel_prove_delivery(struct channel *channel)
 
     if (channel->adapter->abilities.is_iwarp)
         channel_post(channel, &read);
-    return channel->posted;
+    return channel->slots->posted;
 }
 
 bool channel_post_note(struct channel *channel, const struct control *note, bool signalled)
@@ -319,7 +368,7 @@ bool channel_post_note(struct channel *channel, const struct control *note, bool
         range.addr = (uintptr_t)memcpy(buffer->data, bytes, range.length);
         range.lkey = buffer->region->mrs[channel->adapter->index]->lkey;
         request.send_flags = IBV_SEND_SIGNALED;
-        buffer->position = channel->posted + 1;
+        buffer->position = channel->slots->posted + 1;
         buffer->next = channel->notes;
         channel->notes = buffer;
     }
@@ -332,7 +381,9 @@ void channel_complete_send(struct channel *channel, uint32_t position)
     struct endpoint *endpoint = channel->endpoint;
     struct buffer **note = &channel->notes;
 
-    channel->completed += (position - channel->completed) & WORK_INDEX_MASK;
+    if (channel->xrc.trunk && channel_free_slots(channel) == 0)
+        trunk_wake(channel->xrc.trunk);
+    channel->slots->completed += (position - channel->slots->completed) & WORK_INDEX_MASK;
     while (*note && !channel_has_completed(channel, (*note)->position))
         note = &(*note)->next;
     release_notes(note);

@@ -1,4 +1,6 @@
-/* One reliable queue pair to a peer, with its send slots. A fault ends it; its link makes the next.
+/*
+ * A connection to a peer: a reliable queue pair of its own or, with XRC, a place on a trunk. A
+ * fault ends it; its link makes the next.
  */
 #ifndef BTL_CHANNEL_H
 #define BTL_CHANNEL_H
@@ -28,6 +30,11 @@ struct alternate {
     struct path path;
 };
 
+/* Each count wraps. A slot is free once a later completion has been polled. */
+struct send_slots {
+    uint32_t posted, signalled, completed;
+};
+
 struct channel {
     /* The fast path changes only the addresses and the length in these. */
     struct ibv_qp *qp;
@@ -37,14 +44,14 @@ struct channel {
     struct remote_ring ring;
     __le32 peer_key;
     uint32_t fast_payload; /* the longest that takes the fast path */
-    uint32_t posted;       /* send slots used; each count of them wraps */
+    struct send_slots own_slots;
     struct ibv_send_wr fast_request;
 
     struct endpoint *endpoint;
     struct adapter *adapter;
     enum channel_state state;
     uint32_t key;
-    uint32_t signalled, completed; /* a slot is free once a later completion has been polled */
+    struct send_slots *slots; /* its own, or its trunk's */
     uint32_t small_receives;
     uint32_t max_inline, max_message, peer_generation, psn;
     uint8_t mtu, timeout, max_reads;
@@ -55,12 +62,19 @@ struct channel {
     struct buffer *notes; /* newest first; only where they cannot go inline */
 
     struct link *link;
-    struct ibv_qp *receiver; /* `qp`, but on iWARP a process needs a second one to reach itself */
+    struct ibv_qp *receiver; /* `qp`, but for XRC, and for a process that calls itself on iWARP */
     struct receive_queue *private_receives;
     struct call *call; /* with rdma_cm */
     struct queue_pair_owner owner;
     struct path path;
-    struct alternate alternate;
+    struct alternate own_alternate, *alternate;
+    struct {
+        struct trunk *trunk; /* NULL without XRC */
+        LIST_ENTRY(channel) entry;
+        uint32_t peer_srq;
+        uint32_t last_posted, last_signalled; /* positions on the trunk */
+        bool tends_receiver;                  /* we loaded its alternate path */
+    } xrc;
     uint64_t destroy_at;
     bool is_drained;
     TAILQ_ENTRY(channel) draining_entry;
@@ -69,6 +83,9 @@ struct channel {
 /* Returns NULL with errno set. */
 struct channel *channel_open(struct link *link, struct endpoint *endpoint, const struct path *path);
 struct offer channel_offer(const struct channel *channel, uint32_t epoch);
+/* What a queue pair of the channel's is connected with, to reach the peer's over `path`. */
+struct queue_pair_link channel_link(const struct channel *channel, const struct path *path,
+                                    const struct offer *peer);
 /* Connects to the other end's queue pair over `path`, whose local rail is the channel's.
  * Returns 0 or an errno. */
 int channel_connect(struct channel *channel, const struct path *path, const struct offer *peer,
@@ -81,6 +98,13 @@ bool channels_mark_drained(struct adapter *adapter);
 void channels_destroy_closed(struct adapter *adapter, bool all);
 /* Our channel that the peer names, or NULL. */
 struct channel *channel_find(const struct endpoint *endpoint, uint32_t key);
+
+/* With XRC, a message for a rank that has left can reach another, where its key must fit nothing.
+ */
+static inline struct channel *channel_named(struct transport *transport, uint32_t key_on_wire)
+{
+    return idmap_find(&transport->channel_keys, key_on_wire ^ transport->key_mask);
+}
 
 /* After the ring has changed. */
 void channel_prepare_fast_path(struct channel *channel);
@@ -95,7 +119,7 @@ void channel_complete_send(struct channel *channel, uint32_t position);
 
 static inline uint32_t channel_free_slots(const struct channel *channel)
 {
-    return channel->adapter->send_depth - (channel->posted - channel->completed);
+    return channel->adapter->send_depth - (channel->slots->posted - channel->slots->completed);
 }
 
 /* Whether there are slots for a request and for channel_prove_delivery. */
@@ -107,13 +131,14 @@ static inline bool channel_can_prove(const struct channel *channel)
 /* How many more requests may go unsignalled. So a full queue always has a completion coming. */
 static inline uint32_t channel_quiet_slots(const struct channel *channel)
 {
-    return (channel->adapter->send_depth - 1) / 2 - (channel->posted - channel->signalled);
+    return (channel->adapter->send_depth - 1) / 2 -
+           (channel->slots->posted - channel->slots->signalled);
 }
 
 /* `position` is what `posted` was just after the request. */
 static inline bool channel_has_completed(const struct channel *channel, uint32_t position)
 {
-    return (int32_t)(channel->completed - position) >= 0;
+    return (int32_t)(channel->slots->completed - position) >= 0;
 }
 
 #endif

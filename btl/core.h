@@ -56,10 +56,13 @@ struct transport {
     uint64_t resolver_failed_at, resolver_cost; /* of the last address handle that failed */
     uint64_t memlock_limit;
     unsigned peer_count;
+    char *shared_folder;
+    bool has_used_rc, has_used_xrc;
     uint64_t notices_since;
     unsigned notice_count;
     struct log log;
     struct config config;
+    uint32_t key_mask; /* random, and laid over the channel keys that peers are given */
     struct idmap channel_keys, region_keys;
 };
 

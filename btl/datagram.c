@@ -75,7 +75,7 @@ static bool open_queue(struct rail *rail)
         .sq_sig_all = true,
     };
 
-    queue->owner = (struct queue_pair_owner){.is_datagram = true};
+    queue->owner = (struct queue_pair_owner){.kind = OWNER_DATAGRAMS};
     queue->slots = region_allocate(adapter->transport, 2 * adapter->datagram_depth * SLOT_SIZE,
                                    IBV_ACCESS_LOCAL_WRITE, adapter);
     if (!queue->slots)

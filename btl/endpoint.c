@@ -262,6 +262,8 @@ void endpoint_run(struct endpoint *endpoint)
         endpoint_watch(endpoint);
         return;
     }
+    if (endpoint->transport->address->domain)
+        links_follow_trunks(endpoint);
     links_settle_fences(endpoint);
     send_flush(endpoint);
     transfers_flush(endpoint);

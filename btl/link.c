@@ -17,6 +17,9 @@
  *     and starts again from the last acknowledged message. The receiver drops what it already has.
  *  4. Replay RDMA, but only after FENCED. Until then a late packet of the old channel could still
  *     land, on top of data written after the replay.
+ *
+ * With XRC, closing a channel stops no queue pair, so the replay waits for the drain; and where the
+ * trunk was stopped under RDMA, a second fence has the peer stop its receiver.
  */
 #include "btl/link.h"
 
@@ -30,7 +33,9 @@
 #include "btl/ring.h"
 #include "btl/send.h"
 #include "btl/transfer.h"
+#include "btl/trunk.h"
 #include "btl/waiting.h"
+#include "btl/xrc.h"
 
 /* A link that comes back is not striped over for 1 s, doubling with each recent flap. */
 #define HOLD_DOWN SECOND
@@ -67,6 +72,9 @@ static struct link *best_ready_link(const struct endpoint *endpoint, bool *any_h
     struct link *link, *best = NULL;
 
     *any_held = false;
+    /* A trunk may still be reading the buffers that a replay would have acknowledged. */
+    if (contact_of(endpoint)->draining > 0 && endpoint->transport->has_used_xrc)
+        return NULL;
     SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
         if (!link_is_ready(link))
             continue;
@@ -154,6 +162,8 @@ void link_fault(struct channel *channel, const char *cause)
     struct endpoint *endpoint = channel->endpoint;
     char ends[ENDPOINT_TEXT_SIZE];
 
+    if (channel->xrc.trunk)
+        trunk_stop(channel->xrc.trunk);
     if (channel->state == CHANNEL_DRAINING)
         return;
     /* A peer that has left is no fault, and a lost adapter has had its message. */
@@ -174,6 +184,11 @@ void link_completion_error(struct channel *channel, enum ibv_wc_status status)
     /* These should be bugs too, but Soft-RoCE gives one now and then on a busy healthy path. */
     bool is_odd = status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR;
 
+    /* A rank that leaves, or reopens its adapter, does this to a trunk in the normal course. */
+    if (channel->xrc.trunk && (is_odd || status == IBV_WC_WR_FLUSH_ERR)) {
+        trunk_stop(channel->xrc.trunk);
+        return;
+    }
     if (is_bug || (is_odd && ++contact_of(endpoint)->odd_errors > MAX_ODD_ERRORS))
         endpoint_give_up(endpoint,
                          "a request on %s failed with \"%s\", which no retry can mend. A buffer "
@@ -217,6 +232,43 @@ void link_receive_fence(struct endpoint *endpoint, const struct control *fence, 
         contact_of(endpoint)->fences_owed++;
         endpoint_schedule(endpoint);
     }
+}
+
+void link_fence_trunk(struct channel *channel)
+{
+    struct endpoint *endpoint = channel->endpoint;
+    const struct control fence = {.type = CONTROL_FENCE_TRUNK,
+                                  .trunk = {path_remote(endpoint, &channel->path)->adapter,
+                                            channel->qp->qp_num, channel->xrc.trunk->target}};
+
+    contact_of(endpoint)->fences_asked++;
+    send_control(endpoint, &fence);
+}
+
+void link_receive_trunk_fence(struct endpoint *endpoint, const struct control *fence)
+{
+    struct transport *transport = endpoint->transport;
+
+    /* Closing the adapter is a fence too, as our keys go with it. */
+    if (!xrc_stop_receiver(transport, fence))
+        adapter_fail(&transport->adapters[fence->trunk.adapter], "a queue pair cannot be stopped");
+    contact_of(endpoint)->fences_owed++;
+    endpoint_watch(endpoint);
+}
+
+void links_follow_trunks(struct endpoint *endpoint)
+{
+    struct link *link;
+    bool any_held;
+
+    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
+        if (link->channel && link->channel->xrc.trunk && link->channel->xrc.trunk->is_stopped) {
+            lose_channel(link);
+            connect_soon(endpoint);
+        }
+    }
+    if (!endpoint->stream && best_ready_link(endpoint, &any_held))
+        choose_stream(endpoint);
 }
 
 void link_receive_fenced(struct endpoint *endpoint)
@@ -321,6 +373,7 @@ void link_confirm(struct channel *channel)
     channel->state = CHANNEL_READY;
     channel->rail->connections++;
     transport->counters[COUNTER_CONNECTIONS]++;
+    *(channel->xrc.trunk ? &transport->has_used_xrc : &transport->has_used_rc) = true;
     link->was_ready = true;
     link->changed_at = transport_now(transport);
     if (link->flaps > 0)
@@ -372,6 +425,26 @@ static void refuse(struct endpoint *endpoint, const struct packet *packet)
     endpoint_send_packet(endpoint, &refusal, PATH_HEARD);
 }
 
+/* With XRC, the peer's trunk may have found another target since it first asked. */
+static void accept_again(struct link *link, const struct packet *packet)
+{
+    struct channel *channel = link->channel;
+
+    if (channel->xrc.trunk && packet->offer.xrc.target &&
+        xrc_connect_receiver(channel, &packet->offer) != 0)
+        lose_channel(link);
+    else
+        link_repeat(link, PATH_HEARD);
+}
+
+/* Whether the peer has yet to learn which receiver our trunk is connected to. */
+static bool misses_target(const struct channel *channel, const struct offer *peer)
+{
+    const struct trunk *trunk = channel->xrc.trunk;
+
+    return trunk && trunk->target && trunk->target != peer->xrc.receiver;
+}
+
 static void receive_request(struct endpoint *endpoint, struct link *link,
                             const struct packet *packet)
 {
@@ -383,7 +456,7 @@ static void receive_request(struct endpoint *endpoint, struct link *link,
         if (!link->channel || is_offered)
             refuse(endpoint, packet);
         else if (link->channel->state == CHANNEL_ACCEPTED)
-            link_repeat(link, PATH_HEARD);
+            accept_again(link, packet);
         return;
     }
     if (is_offered && endpoint->transport->name < endpoint_name(endpoint)) {
@@ -410,6 +483,10 @@ static void receive_accept(struct endpoint *endpoint, struct link *link,
 
     if (is_ours && channel->state == CHANNEL_READY && packet->offer.epoch == link->remote_epoch)
         return;
+    if (is_ours && channel->state == CHANNEL_OFFERED && misses_target(channel, &packet->offer)) {
+        link_repeat(link, PATH_HEARD);
+        return;
+    }
     if (!is_ours || channel->state != CHANNEL_OFFERED ||
         packet->offer.epoch <= link->remote_epoch ||
         !connect_channel(link, &packet->path, &packet->offer)) {
@@ -420,6 +497,14 @@ static void receive_accept(struct endpoint *endpoint, struct link *link,
     /* Tells the peer that we are connected. Unsaid, its repeated ACCEPT would go unanswered. */
     if (!channel_post_note(channel, &(struct control){.type = CONTROL_ACK}, false))
         link_fault(channel, "no buffer was free");
+}
+
+static void receive_refusal(struct link *link)
+{
+    /* Its target may be gone, and then the next channel would be refused too. */
+    if (link->channel->xrc.trunk)
+        link->channel->xrc.trunk->is_closed = true;
+    lose_channel(link);
 }
 
 void link_receive(struct endpoint *endpoint, const struct packet *packet)
@@ -433,7 +518,7 @@ void link_receive(struct endpoint *endpoint, const struct packet *packet)
     else if (packet->type == PACKET_ACCEPT)
         receive_accept(endpoint, link, packet);
     else if (link->channel && packet->answered_epoch == link->local_epoch)
-        lose_channel(link);
+        receive_refusal(link);
 }
 
 void links_close(struct endpoint *endpoint)

@@ -46,8 +46,13 @@ void links_review(struct endpoint *endpoint, const struct rail *rail, const stru
 
 /* `is_hint`: it came as a note, ahead of the copy in the stream that we must answer. */
 void link_receive_fence(struct endpoint *endpoint, const struct control *fence, bool is_hint);
+/* The channel's trunk was stopped with RDMA of its own in flight. */
+void link_fence_trunk(struct channel *channel);
+void link_receive_trunk_fence(struct endpoint *endpoint, const struct control *fence);
 void link_receive_fenced(struct endpoint *endpoint);
 void links_settle_fences(struct endpoint *endpoint);
+/* Loses the channels whose trunk has stopped, and resumes when those have drained. */
+void links_follow_trunks(struct endpoint *endpoint);
 
 /* Moves the stream back to the best link if that costs nothing. Returns whether it still wants to.
  */

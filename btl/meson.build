@@ -27,8 +27,10 @@ transport_sources = files(
   'stats.c',
   'transfer.c',
   'transport.c',
+  'trunk.c',
   'waiting.c',
   'wire.c',
+  'xrc.c',
 )
 transport_library = static_library(
   'transport',

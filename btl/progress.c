@@ -100,7 +100,7 @@ static ALWAYS_INLINE void handle_message(struct transport *transport, char *data
     }
 
     struct trailer *trailer = (struct trailer *)(data + size) - 1;
-    struct channel *channel = idmap_find(&transport->channel_keys, le32toh(trailer->channel));
+    struct channel *channel = channel_named(transport, le32toh(trailer->channel));
     size_t length = le16toh(trailer->length);
     if (unlikely(!channel || channel->state == CHANNEL_OFFERED)) {
         transport->counters[COUNTER_DROPPED]++;
@@ -132,7 +132,7 @@ static NOINLINE void handle_receive_error(struct adapter *adapter, const struct 
     LIST_FOREACH (peer, &adapter->transport->peers, entry)
         SLIST_FOREACH (link, &contact_of(endpoint_of(peer))->links, entry)
             if (link->channel && link->channel->adapter == adapter &&
-                link->channel->qp->qp_num == completion->qp_num)
+                link->channel->receiver->qp_num == completion->qp_num)
                 link_completion_error(link->channel, completion->status);
 }
 

@@ -11,10 +11,10 @@ enum {
     RNR_RETRY_FOR_EVER = 7, /* a receiver without buffers is computing */
 };
 
-/* What a queue pair's events lead back to: part of a channel, or of a datagram queue. */
+/* What a queue pair's events lead back to. It lies inside the structure that `kind` names. */
 struct queue_pair_owner {
     struct async_qp mark;
-    bool is_datagram;
+    enum { OWNER_CHANNEL, OWNER_DATAGRAMS, OWNER_TRUNK, OWNER_XRC_CHANNEL } kind;
 };
 
 struct queue_pair_link {

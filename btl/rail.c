@@ -32,7 +32,8 @@ static struct rail_address address_of(const struct rail *rail, bool works)
     address.adapter = adapter->index;
     address.flags = (works ? RAIL_WORKS : 0) | (rail->is_near ? RAIL_NEAR : 0) |
                     (port->attributes.flags & IBV_QPF_GRH_REQUIRED ? RAIL_NEEDS_GRH : 0) |
-                    (migrates ? RAIL_MIGRATES : 0) | (uses_rdmacm ? RAIL_RDMACM : 0);
+                    (migrates ? RAIL_MIGRATES : 0) | (uses_rdmacm ? RAIL_RDMACM : 0) |
+                    (adapter->uses_xrc ? RAIL_XRC : 0);
     if (uses_rdmacm)
         address.ipoib_address = port->ipoib_address;
     address.gid_count = port->gid_count;
@@ -96,7 +97,9 @@ static void tell_peers(struct rail *rail, const struct port *before, bool addres
 
         path_handles_review(endpoint, rail, before);
         links_review(endpoint, rail, before);
-        if (address_changed && contact_of(endpoint)->was_connected)
+        if (endpoint_is_self(endpoint))
+            endpoint_learn_rail(endpoint, rail->index, &rail->published->address);
+        else if (address_changed && contact_of(endpoint)->was_connected)
             send_control(endpoint, &news);
         connect_hurry(endpoint);
     }
@@ -131,11 +134,15 @@ void rail_query(struct rail *rail)
     const struct port before = rail->port;
     const char *problem = "the adapter does not answer";
 
-    if (adapter_is_open(adapter) &&
-        port_query(adapter->context, rail->number, &transport->config, &rail->port) == 0)
+    if (adapter_is_open(adapter)) {
+        if (port_query(adapter->context, rail->number, &transport->config, &rail->port) != 0) {
+            /* The event that would have said so can be lost. */
+            rail->port = before;
+            adapter_fail(adapter, "its port cannot be queried");
+            return;
+        }
         problem = port_problem(&rail->port);
-    else
-        rail->port = before;
+    }
     transport->ports_seen_at = transport_now(transport);
     rail->query_at = problem ? transport_now(transport) + QUERY_INTERVAL : UINT64_MAX;
     if (rail->port.pkey_index != before.pkey_index)
@@ -166,7 +173,8 @@ void rail_chores(struct rail *rail)
         return;
     if (rail->query_at != UINT64_MAX && transport_now(transport) >= rail->query_at)
         rail_query(rail);
-    rail->connector->chores(rail);
+    if (adapter_is_open(rail->adapter))
+        rail->connector->chores(rail);
     if (rail->is_unpublished && rail_works(rail)) {
         struct address *address = transport->address;
         char key[WIRE_MAX_KEY];

@@ -19,6 +19,9 @@ static bool handle_control(struct endpoint *endpoint, const struct control *cont
     case CONTROL_FENCE:
         link_receive_fence(endpoint, control, false);
         return true;
+    case CONTROL_FENCE_TRUNK:
+        link_receive_trunk_fence(endpoint, control);
+        return true;
     case CONTROL_FENCED:
         link_receive_fenced(endpoint);
         return true;

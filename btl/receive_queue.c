@@ -61,14 +61,32 @@ static void arm_limit(struct receive_queue *queue)
         ibv_modify_srq(queue->srq, &attributes, IBV_SRQ_LIMIT);
 }
 
+static struct ibv_srq *create_shared(const struct adapter *adapter)
+{
+    struct ibv_srq_init_attr plain = {.attr = {.max_wr = adapter->receive_ceiling, .max_sge = 1}};
+    struct ibv_srq_init_attr_ex in_domain = {
+        .attr = plain.attr,
+        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
+                     IBV_SRQ_INIT_ATTR_CQ,
+        .srq_type = IBV_SRQT_XRC,
+        .pd = adapter->pd,
+        .xrcd = adapter->xrc_domain,
+        .cq = adapter->cq,
+    };
+
+    return adapter->uses_xrc ? ibv_create_srq_ex(adapter->context, &in_domain)
+                             : ibv_create_srq(adapter->pd, &plain);
+}
+
 static bool fill(struct receive_queue *queue)
 {
     struct adapter *adapter = queue->adapter;
-    struct ibv_srq_init_attr wanted = {.attr = {.max_wr = adapter->receive_ceiling, .max_sge = 1}};
 
-    while (!queue->channel && !(queue->srq = ibv_create_srq(adapter->pd, &wanted)))
+    while (!queue->channel && !(queue->srq = create_shared(adapter)))
         if (!transport_reclaim(adapter->transport))
             return false;
+    if (queue->srq && adapter->uses_xrc && (errno = ibv_get_srq_num(queue->srq, &queue->number)))
+        return false;
     return add_buffers(queue, adapter->receive_depth) && (errno = post(queue)) == 0;
 }
 

@@ -18,6 +18,7 @@ struct receive_queue {
     unsigned spent_count, batch, size;
     struct adapter *adapter;
     struct ibv_srq *srq;
+    uint32_t number; /* by which XRC senders name it */
     struct channel *channel;
     struct receive receives[];
 };

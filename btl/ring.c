@@ -106,7 +106,7 @@ static void take_offer(struct channel *channel, const struct control *offer)
 {
     uint32_t slots = offer->ring.slots, slot_size = offer->ring.slot_size;
 
-    if (channel != channel->endpoint->stream || !powerof2(slots) ||
+    if (channel != channel->endpoint->stream || channel->xrc.trunk || !powerof2(slots) ||
         slots < peer_of(channel->endpoint)->address->window || slots > WIRE_MAX_WINDOW ||
         slot_size < wire_length(1) || slot_size > LARGE_BUFFER_SIZE ||
         slot_size % WIRE_ALIGNMENT != 0) {

@@ -236,7 +236,7 @@ static void replay(struct endpoint *endpoint)
 
         backlog->replay = buffer->next;
         backlog->replay_left--;
-        backlog->replay_end = endpoint->stream->posted + 1;
+        backlog->replay_end = endpoint->stream->slots->posted + 1;
         endpoint->transport->counters[COUNTER_REPLAYED]++;
         post(endpoint, buffer, false, backlog->replay_left == 0 ? IBV_SEND_SIGNALED : 0);
     }

@@ -94,7 +94,7 @@ static ALWAYS_INLINE void send_commit_fast(struct endpoint *endpoint, struct buf
     channel->fast_range.length = on_wire;
     channel->fast_request.wr.rdma.remote_addr =
         send_ring_address(&channel->ring, endpoint->next_sequence, on_wire);
-    channel->posted++;
+    channel->own_slots.posted++;
     channel->rail->bytes += on_wire;
     endpoint->budget--;
     ++*channel->fast_counter;

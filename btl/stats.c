@@ -25,7 +25,8 @@ const struct counter_description counter_descriptions[COUNTER_COUNT] = {
     [COUNTER_DROPPED] = {"dropped", "Foreign or damaged packets dropped"},
     [COUNTER_PINNED_PEAK] = {"pinned_peak", "Most bytes ever registered, counted on each adapter"},
     [COUNTER_PINNED] = {"pinned", "Bytes registered now, counted on each adapter"},
-    [COUNTER_QUEUE_PAIRS] = {"queue_pairs", "Reliable queue pairs that exist now"},
+    [COUNTER_QUEUE_PAIRS] = {"queue_pairs",
+                             "Reliable queue pairs that exist now; with XRC, those that send"},
 };
 
 uint64_t stats_counter(const struct transport *transport, enum counter counter)
@@ -52,9 +53,12 @@ void stats_format(const struct transport *transport, char *text, size_t size)
     for (unsigned i = 1; i < transport->rail_count; i++)
         if (transport->rails[i].connector != first)
             other = transport->rails[i].connector;
-    snprintf(text, size, "host=%s rank=%" PRIu32 " transport=rc connect=%s%s%s",
-             transport->address->host, (uint32_t)transport->name, first->name, other ? "," : "",
-             other ? other->name : "");
+    snprintf(text, size, "host=%s rank=%" PRIu32 " transport=%s connect=%s%s%s",
+             transport->address->host, (uint32_t)transport->name,
+             !transport->has_used_xrc ? "rc"
+             : transport->has_used_rc ? "xrc,rc"
+                                      : "xrc",
+             first->name, other ? "," : "", other ? other->name : "");
     for (unsigned i = 0; i <= COUNTER_PINNED_PEAK; i++)
         text_append(text, size, " %s=%" PRIu64, counter_descriptions[i].name,
                     stats_counter(transport, i));

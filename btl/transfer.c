@@ -154,7 +154,7 @@ static void post(struct channel *channel, struct piece *piece)
     channel->adapter->piece_count++;
     channel_post(channel, &request);
     piece->position =
-        transfer->kind == TRANSFER_PUT ? channel_prove_delivery(channel) : channel->posted;
+        transfer->kind == TRANSFER_PUT ? channel_prove_delivery(channel) : channel->slots->posted;
 }
 
 static bool can_post(struct channel *channel)

@@ -13,6 +13,7 @@
 #include "btl/progress.h"
 #include "btl/ring.h"
 #include "btl/transfer.h"
+#include "btl/xrc.h"
 
 /* Shorter than the base's period, so the chores follow each of its runs. */
 #define CHORE_INTERVAL MILLISECOND
@@ -181,6 +182,7 @@ struct transport *transport_open(const struct transport_options *options)
     address->rail_count = rail_count;
     snprintf(address->host, sizeof address->host, "%s", options->host_name);
     transport->address = address;
+    transport->key_mask = async_random(options->base);
     transport->base = options->base;
     transport->host = options->host;
     transport->name = options->name;
@@ -197,6 +199,7 @@ struct transport *transport_open(const struct transport_options *options)
     idmap_init(&transport->channel_keys, UINT32_MAX);
     idmap_init(&transport->region_keys, UINT64_MAX);
     add_rails(transport, options->survey);
+    xrc_choose(transport, options);
     buffer_pools_init(transport);
     if (!open_adapters(transport, options->survey)) {
         transport_close(transport);
@@ -255,6 +258,7 @@ size_t transport_close(struct transport *transport)
     leaks += pool_fini(&transport->endpoint_pool) + pool_fini(&transport->piece_pool) +
              idmap_fini(&transport->channel_keys) + idmap_fini(&transport->region_keys);
     async_remove(transport->base, transport->chore_timer, false);
+    free(transport->shared_folder);
     free(transport->address);
     free(transport);
     return leaks;

@@ -10,6 +10,7 @@
 #define QUIET_AFTER_FAULT (2 * SECOND)
 #define FIRST_REFRESH (2 * SECOND)
 #define LONGEST_REFRESH_PAUSE (60 * SECOND)
+#define PORT_DOUBT SECOND
 #define SHORTAGE_LIMIT (20 * SECOND)
 
 void waiting_note_stream(struct endpoint *endpoint)
@@ -43,7 +44,7 @@ void waiting_note_setup(struct endpoint *endpoint, const struct path *path, int 
     if (error)
         contact->setup_error = error;
     /* A spare link can be done without, and a lost adapter is waited for. */
-    if (error != ENOMEM || endpoint->stream) {
+    if ((error != ENOMEM && error != ENOSPC && error != EAGAIN) || endpoint->stream) {
         contact->shortage_since = 0;
         return;
     }
@@ -53,13 +54,15 @@ void waiting_note_setup(struct endpoint *endpoint, const struct path *path, int 
         return;
     if (transport->memlock_limit != UINT64_MAX)
         snprintf(limit, sizeof limit, "%" PRIu64 " KiB", transport->memlock_limit / KIB);
-    endpoint_give_up(endpoint,
-                     "%s cannot make another connection: %s. This rank has %u queue pairs on it, "
-                     "of %d for the whole host, and %" PRIu64 " KiB pinned; its memlock limit is "
-                     "%s. Raise that limit (ulimit -l), or run fewer ranks on each host.",
-                     rail_name(rail), strerror(error), rail->adapter->channel_count,
-                     rail->adapter->abilities.attributes.max_qp,
-                     transport->counters[COUNTER_PINNED] / KIB, limit);
+    endpoint_give_up(
+        endpoint,
+        "%s cannot make another connection: %s. This rank has %u connections on it; it allows "
+        "%d queue pairs for the whole host. %" PRIu64
+        " KiB are pinned, and the memlock limit is %s. Raise that limit (ulimit -l), set "
+        "btl_verbs_transport=xrc, or run fewer ranks on each host.",
+        rail_name(rail), strerror(error), rail->adapter->channel_count,
+        rail->adapter->abilities.attributes.max_qp, transport->counters[COUNTER_PINNED] / KIB,
+        limit);
 }
 
 static bool has_passed(uint64_t since, uint64_t now, uint32_t limit_in_seconds)
@@ -100,6 +103,10 @@ void waiting_review(struct endpoint *endpoint)
                          "no path has answered for %" PRIu32 " s. The peer is unreachable, or "
                          "has stayed out of MPI; btl_verbs_peer_timeout sets this limit.",
                          config->peer_timeout);
+    /* Our own address may be the stale one, if the event that said so was lost. */
+    if (waited > PORT_DOUBT && now - transport->ports_seen_at > PORT_DOUBT)
+        for (unsigned i = 0; i < transport->rail_count; i++)
+            rail_suspect(&transport->rails[i]);
     if (now >= contact->refresh_at && transport->host.refresh)
         ask_for_address(endpoint, now + MIN(waited / 2, LONGEST_REFRESH_PAUSE));
     if (contact->reported_waiting || endpoint_is_over(endpoint) ||

@@ -123,6 +123,14 @@ static void code_offer(struct codec *codec, struct offer *offer)
     code_between(codec, &offer->has_alternate, 0, 1);
     if (offer->has_alternate)
         code_path(codec, &offer->alternate);
+    code_between(codec, &offer->is_xrc, 0, !offer->has_alternate);
+    if (!offer->is_xrc)
+        return;
+    CODE(codec, offer->xrc.srq);
+    CODE(codec, offer->xrc.receiver);
+    CODE(codec, offer->xrc.target);
+    require(codec, (offer->xrc.srq | offer->xrc.receiver | offer->xrc.target) <= LARGEST_24_BITS);
+    code_path(codec, &offer->xrc.path);
 }
 
 static void code_heading(struct codec *codec, struct packet *packet)
@@ -173,6 +181,11 @@ static void code_control(struct codec *codec, struct control *control)
         code_path(codec, &control->fence.link);
         CODE(codec, control->fence.epoch);
         break;
+    case CONTROL_FENCE_TRUNK:
+        code_between(codec, &control->trunk.adapter, 0, MAX_RAILS - 1);
+        CODE(codec, control->trunk.qpn);
+        CODE(codec, control->trunk.target);
+        break;
     case CONTROL_ADDRESS:
         code_between(codec, &control->address.rail, 0, MAX_RAILS - 1);
         code_rail(codec, &control->address.address);
@@ -215,6 +228,7 @@ static void code_address(struct codec *codec, struct address *address)
 {
     code_version(codec);
     CODE(codec, address->nonce);
+    CODE(codec, address->domain);
     CODE(codec, address->edition);
     CODE(codec, address->window);
     CODE(codec, address->receive_size);

@@ -61,6 +61,7 @@ enum rail_flag {
     RAIL_NEEDS_GRH = 4,
     RAIL_MIGRATES = 8,
     RAIL_RDMACM = 16,
+    RAIL_XRC = 32,
 };
 
 struct rail_address {
@@ -80,6 +81,7 @@ struct published_rail {
 
 struct address {
     uint64_t nonce;   /* only those who can read the runtime's data know it */
+    uint64_t domain;  /* the same for ranks that share XRC domains and have the same rails; or 0 */
     uint32_t edition; /* how often it has been published again */
     uint16_t window, receive_size;
     uint16_t gid_kinds; /* a bit for each that worked at the start; the high byte is for rdma_cm */
@@ -97,8 +99,14 @@ struct path {
 /* One end's half of a channel. */
 struct offer {
     uint32_t epoch, key, qpn, psn, generation;
-    uint8_t mtu, max_reads, has_alternate;
+    uint8_t mtu, max_reads, has_alternate, is_xrc;
     struct path alternate;
+    /* With XRC, `qpn` and `psn` are the trunk's, and there is no alternate. */
+    struct {
+        uint32_t srq, receiver;
+        uint32_t target;  /* the receiver that the trunk is connected to, or 0 */
+        struct path path; /* of the trunk, if it has a target */
+    } xrc;
 };
 
 enum packet_type { PACKET_PING = 1, PACKET_PONG, PACKET_REQUEST, PACKET_ACCEPT, PACKET_REFUSE };
@@ -128,6 +136,7 @@ enum control_type {
     CONTROL_FETCH_ADD,
     CONTROL_COMPARE_SWAP,
     CONTROL_REPLY,
+    CONTROL_FENCE_TRUNK,
 };
 
 struct control {
@@ -138,6 +147,10 @@ struct control {
             struct path link;
             uint32_t epoch;
         } fence;
+        struct {
+            uint8_t adapter;
+            uint32_t qpn, target;
+        } trunk;
         struct {
             uint8_t rail;
             struct rail_address address;

@@ -26,8 +26,9 @@ const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT] = {
      .help = "Say which ports and GIDs are chosen and why, and show every event (1 or 0)"},
     {FIELD(required), .type = CONFIG_BOOLEAN, .initial = "false", .form = "1 or 0",
      .help = "End the job rather than let a slower transport take a peer (1 or 0)"},
-    {FIELD(transport), .type = CONFIG_CHOICE, .initial = "auto", .form = "auto|rc",
-     .help = "The kind of queue pair (auto or rc)"},
+    {FIELD(transport), .type = CONFIG_CHOICE, .initial = "auto", .form = "auto|rc|xrc",
+     .help = "The kind of queue pair: rc (one for each peer), xrc (one for each host), or auto "
+             "(xrc from 2048 ranks, with 4 or more on this host)"},
     {FIELD(connect), .type = CONFIG_CHOICE, .initial = "auto", .form = "auto|ud|rdmacm",
      .help = "How connections are made: ud, rdmacm, or auto (rdmacm where the adapter has no UD). "
              "Both ends must use the same"},

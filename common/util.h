@@ -21,6 +21,14 @@
 
 enum { CACHE_LINE = 64, KIB = 1024, MIB = 1024 * KIB };
 
+/* FNV-1a, continued from `hash`. */
+static inline uint64_t hash_text(uint64_t hash, const char *text)
+{
+    for (hash ^= UINT64_C(0xcbf29ce484222325); *text; text++)
+        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
+    return hash;
+}
+
 /* `alignment` is a power of two. */
 static inline size_t align_up(size_t size, size_t alignment)
 {

@@ -53,15 +53,12 @@ bool verbs_report_is_holding_any(void)
 /* The ranks of a host race to create a file named after the text, and the winner prints it. */
 static bool is_first_on_host(const char *text)
 {
-    uint64_t hash = 0;
     char path[PATH_MAX];
 
     if (!opal_process_info.job_session_dir)
         return true;
-    for (; *text; text++)
-        hash = hash * 131 + (unsigned char)*text;
     snprintf(path, sizeof path, "%s/btl_verbs.%llx", opal_process_info.job_session_dir,
-             (unsigned long long)hash);
+             (unsigned long long)hash_text(0, text));
 
     int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0)

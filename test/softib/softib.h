@@ -193,6 +193,8 @@ const char *softib_verb_name(unsigned index);
  * heals each within two seconds. `kinds` is a comma-separated choice, or NULL for all.
  */
 int softib_start_chaos(unsigned rate, const char *kinds);
+/* Faults that have begun still heal. */
+void softib_stop_chaos(void);
 
 /* The kinds of fault that chaos draws in turn, then NULL. */
 const char *softib_chaos_name(unsigned index);

@@ -86,6 +86,17 @@ static void a_node_reaches_itself(void **state UNUSED)
     simulation_end();
 }
 
+static void a_node_reaches_itself_at_a_new_lid(void **state UNUSED)
+{
+    start_pair((struct softib_config){0});
+    for (int round = 0; round < 2; round++) {
+        node_send(&nodes[0], 0, 8);
+        simulation_deliver(2 * SECOND);
+        softib_change_lid(port_at(0, 0, 1));
+    }
+    simulation_end();
+}
+
 static void separate_fabrics_in_another_order_are_found(void **state UNUSED)
 {
     simulation_create((struct softib_config){.adapters = 2});
@@ -143,6 +154,16 @@ static void both_addresses_may_be_stale_at_first_contact(void **state UNUSED)
         simulation_run_for(SECOND);
     }
     assert_in_range(simulation_exchange(), SECOND, 5 * SECOND);
+    simulation_end();
+}
+
+static void our_own_lid_may_change_without_an_event(void **state UNUSED)
+{
+    start_pair((struct softib_config){0});
+    softib_disturb_events(100, 0);
+    softib_change_lid(port_at(0, 0, 1));
+    node_send(&nodes[0], 1, 8);
+    simulation_deliver(5 * SECOND);
     simulation_end();
 }
 
@@ -252,11 +273,13 @@ int main(void)
         cmocka_unit_test(crossed_lost_and_repeated_packets_make_one_connection),
         cmocka_unit_test(a_peer_that_computes_for_an_hour_is_waited_for),
         cmocka_unit_test(a_node_reaches_itself),
+        cmocka_unit_test(a_node_reaches_itself_at_a_new_lid),
         cmocka_unit_test(separate_fabrics_in_another_order_are_found),
         cmocka_unit_test(ranks_may_differ_in_rails_and_mtu),
         cmocka_unit_test(the_gid_is_chosen_by_kind_in_a_table_with_holes),
         cmocka_unit_test(a_full_membership_is_chosen_before_a_limited_one),
         cmocka_unit_test(both_addresses_may_be_stale_at_first_contact),
+        cmocka_unit_test(our_own_lid_may_change_without_an_event),
         cmocka_unit_test(a_port_that_is_down_at_the_start_is_used_later),
         cmocka_unit_test(another_job_is_dropped_and_counted),
         cmocka_unit_test(another_wire_version_is_named),

@@ -34,6 +34,13 @@ static void adapter_lost(struct softib_port where, bool begin)
     softib_set_adapter_lost(where.host, where.adapter, begin);
 }
 
+static void adapter_lost_unannounced(struct softib_port where, bool begin)
+{
+    softib_disturb_events(100, 0);
+    adapter_lost(where, begin);
+    softib_disturb_events(0, 0);
+}
+
 /* Each kind is one that the fabric has; the other call does nothing there. */
 static void address_changed(struct softib_port where, bool begin)
 {
@@ -63,6 +70,7 @@ static void fail_object(struct softib_port where, bool begin, enum softib_victim
 static void queue_pair_error(struct softib_port where, bool begin)
 {
     fail_object(where, begin, SOFTIB_RC_QP);
+    fail_object(where, begin, softib_steps() % 2 ? SOFTIB_XRC_SEND_QP : SOFTIB_XRC_RECV_QP);
 }
 
 static void datagram_error(struct softib_port where, bool begin)
@@ -112,6 +120,7 @@ const struct fault_kind fault_kinds[] = {
     {"cable cut inward", cut_inward},
     {"cable cut outward", cut_outward},
     {"adapter lost", adapter_lost},
+    {"adapter lost without an event", adapter_lost_unannounced},
     {"address changed", address_changed},
     {"address returns late", address_returns_late},
     {"queue pair error", queue_pair_error},

@@ -43,9 +43,9 @@ static void sequence_numbers_and_send_slots_wrap(void **state UNUSED)
         endpoint->next_sequence = endpoint->acknowledged = jump;
         endpoint->expected = endpoint->ack_sent = endpoint->ack_overdue = jump;
         endpoint->ack_check = jump + 1;
-        stream->posted += jump;
-        stream->signalled += jump;
-        stream->completed += jump;
+        stream->slots->posted += jump;
+        stream->slots->signalled += jump;
+        stream->slots->completed += jump;
     }
     for (int round = 0; round < 10; round++) {
         flood(0, 1, 100, 8);

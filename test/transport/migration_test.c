@@ -88,7 +88,7 @@ static void the_other_port_is_preferred_to_another_lid(void **state UNUSED)
 {
     connect_once((struct softib_config){.ports = 2, .lmc = 2});
     for (int host = 0; host < 2; host++) {
-        const struct path *alternate = &stream_of(host)->alternate.path;
+        const struct path *alternate = &stream_of(host)->alternate->path;
 
         assert_true(alternate->local_rail == 1 && alternate->remote_rail == 1);
     }
@@ -130,7 +130,7 @@ static void the_way_home_is_armed_at_once_and_taken_later(void **state UNUSED)
     simulation_wake();
     simulation_run_for(50 * MILLISECOND);
     expect_armed();
-    assert_int_equal(stream_of(1)->alternate.path.local_rail, 0);
+    assert_int_equal(stream_of(1)->alternate->path.local_rail, 0);
     simulation_run_for(20 * SECOND);
     assert_int_equal(stream_of(1)->path.local_rail, 1);
     simulation_run_for(20 * SECOND);

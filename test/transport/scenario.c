@@ -6,13 +6,15 @@
 #include <string.h>
 
 const struct topology topologies[] = {
-    {"one port", {.adapters = 1}, ATOMICS_MESSAGES},
-    {"two adapters", {.adapters = 2}, ATOMICS_MESSAGES},
-    {"two ports with APM", {.ports = 2}, ATOMICS_HARDWARE},
-    {"two RoCE adapters", {.adapters = 2, .profile = "roce"}, ATOMICS_MESSAGES},
-    {"no SRQ", {.profile = "no-srq"}, ATOMICS_MESSAGES},
-    {"no inline data", {.profile = "no-inline", .lmc = 1}, ATOMICS_MESSAGES},
-    {"tiny queues", {.profile = "tiny", .adapters = 2}, ATOMICS_MESSAGES},
+    {"one port", {.adapters = 1}, ATOMICS_MESSAGES, TRANSPORT_RC},
+    {"two adapters", {.adapters = 2}, ATOMICS_MESSAGES, TRANSPORT_RC},
+    {"two ports with APM", {.ports = 2}, ATOMICS_HARDWARE, TRANSPORT_RC},
+    {"two RoCE adapters", {.adapters = 2, .profile = "roce"}, ATOMICS_MESSAGES, TRANSPORT_RC},
+    {"no SRQ", {.profile = "no-srq"}, ATOMICS_MESSAGES, TRANSPORT_RC},
+    {"no inline data", {.profile = "no-inline", .lmc = 1}, ATOMICS_MESSAGES, TRANSPORT_RC},
+    {"tiny queues", {.profile = "tiny", .adapters = 2}, ATOMICS_MESSAGES, TRANSPORT_RC},
+    {"XRC over two adapters", {.adapters = 2}, ATOMICS_MESSAGES, TRANSPORT_XRC},
+    {"XRC with APM", {.ports = 2}, ATOMICS_HARDWARE, TRANSPORT_XRC},
 };
 const unsigned topology_count = ARRAY_LENGTH(topologies);
 
@@ -176,7 +178,10 @@ static void begin_stage(struct actor *actor)
         return;
     case BREAK_A_CONNECTION:
         if (actor->node->host == 0)
-            softib_fail_object(0, 0, SOFTIB_RC_QP, 0);
+            softib_fail_object(0, 0,
+                               actor->node->config.transport == TRANSPORT_XRC ? SOFTIB_XRC_SEND_QP
+                                                                              : SOFTIB_RC_QP,
+                               0);
         break;
     case GET_UNPINNED:
         memset(actor->scratch.data, 0, UNPINNED);
@@ -259,6 +264,7 @@ static void set_up(const struct plan *plan)
         struct node *node = &nodes[i];
 
         node->config.atomics = topologies[plan->topology].atomics;
+        node->config.transport = topologies[plan->topology].transport;
         node_start_with(node, survey_of(plan->topology, node));
         *actor = (struct actor){.node = node,
                                 .peer = &run.actors[!i],

@@ -8,6 +8,7 @@ struct topology {
     const char *name;
     struct softib_config fabric;
     enum config_atomics atomics;
+    enum config_transport transport;
 };
 
 extern const struct topology topologies[];

@@ -1,5 +1,6 @@
 #include "test/transport/simulation.h"
 
+#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,9 +15,10 @@
 struct node nodes[MAX_NODES];
 char simulation_context[256];
 bool simulation_is_verbose;
-unsigned simulation_misuses_expected;
+unsigned simulation_misuses_expected, simulation_job_size;
 
 int node_count;
+static int ranks_on_host;
 static uint64_t seed, idle_since;
 
 /* libevent and the async base both read this. */
@@ -55,7 +57,7 @@ static struct edition {
     char key[WIRE_MAX_KEY];
     uint8_t address[WIRE_MAX_ADDRESS];
     size_t length;
-} editions[256];
+} editions[4096];
 static unsigned edition_count;
 
 static void republish(void *context, const char *key)
@@ -89,7 +91,7 @@ static void note(void *context, enum log_level level, const char *text)
 
     if (simulation_is_verbose)
         fprintf(stderr, "%9.3f s, step %4llu, node %d: %s\n", (double)softib_now() / SECOND,
-                (unsigned long long)softib_steps(), node->host, text);
+                (unsigned long long)softib_steps(), node->rank, text);
     if (level == LOG_LEVEL_NOTICE)
         text_append(node->notices, sizeof node->notices, "%s\n", text);
 }
@@ -104,7 +106,37 @@ static const char *no_settings(void *context UNUSED, const char *name UNUSED)
     return NULL;
 }
 
+static char shared_folder[] = "/tmp/btl-verbs-simulation.XXXXXX";
+
+static int remove_entry(const char *path, const struct stat *status UNUSED, int kind UNUSED,
+                        struct FTW *place UNUSED)
+{
+    return remove(path);
+}
+
+static void remove_shared_folder(void)
+{
+    nftw(shared_folder, remove_entry, 1, FTW_DEPTH | FTW_PHYS);
+}
+
+static const char *make_shared_folder(void)
+{
+    static bool is_made;
+
+    if (!is_made) {
+        EXPECT(mkdtemp(shared_folder), "no folder");
+        atexit(remove_shared_folder);
+    }
+    is_made = true;
+    return shared_folder;
+}
+
 void simulation_create(struct softib_config fabric)
+{
+    simulation_create_ranks(fabric, 1);
+}
+
+void simulation_create_ranks(struct softib_config fabric, int ranks)
 {
     /* A test that failed left its fabric behind. */
     if (node_count)
@@ -112,14 +144,15 @@ void simulation_create(struct softib_config fabric)
     node_count = 0;
     fabric.hosts = fabric.hosts ? fabric.hosts : 2;
     EXPECT(softib_create(&fabric) == 0, "no fabric");
-    node_count = fabric.hosts;
+    ranks_on_host = ranks;
+    node_count = fabric.hosts * ranks;
     seed = fabric.seed;
     idle_since = 0;
-    edition_count = simulation_misuses_expected = 0;
+    edition_count = simulation_misuses_expected = simulation_job_size = 0;
     for (int i = 0; i < node_count; i++) {
         struct log log = log_of(&nodes[i]);
 
-        nodes[i] = (struct node){.host = i};
+        nodes[i] = (struct node){.rank = i, .host = i / ranks};
         config_load(&nodes[i].config, no_settings, NULL, &log);
     }
 }
@@ -129,9 +162,11 @@ static bool open_transport(struct node *node, const struct survey *survey)
     static uint64_t starts;
     char host[16];
     const struct transport_options options = {
-        .name = node->host,
+        .name = node->rank,
         .host_name = host,
-        .peer_count = node_count,
+        .peer_count = simulation_job_size ? simulation_job_size : (unsigned)node_count,
+        .ranks_on_host = ranks_on_host,
+        .shared_folder = ranks_on_host > 1 ? make_shared_folder() : NULL,
         .config = &node->config,
         .survey = survey,
         .base = &node->base,
@@ -146,7 +181,7 @@ static bool open_transport(struct node *node, const struct survey *survey)
     softib_set_host(node->host);
     EXPECT(async_init(
                &node->base,
-               &(struct async_options){(seed << 16) + (starts << 8) + node->host + 1, true}) == 0,
+               &(struct async_options){(seed << 16) + (starts << 8) + node->rank + 1, true}) == 0,
            "no base");
     if (!(node->transport = transport_open(&options))) {
         async_fini(&node->base);
@@ -158,7 +193,7 @@ static bool open_transport(struct node *node, const struct survey *survey)
 
 void node_start_with(struct node *node, const struct survey *survey)
 {
-    EXPECT(open_transport(node, survey), "node %d did not start", node->host);
+    EXPECT(open_transport(node, survey), "node %d did not start", node->rank);
 }
 
 bool node_try_start(struct node *node)
@@ -188,7 +223,7 @@ void node_stop(struct node *node)
     node->transport = NULL;
     async_fini(&node->base);
     memset(node->endpoints, 0, sizeof node->endpoints);
-    EXPECT(leaks == 0, "node %d leaked %zu buffers, keys or regions", node->host, leaks);
+    EXPECT(leaks == 0, "node %d leaked %zu buffers, keys or regions", node->rank, leaks);
 }
 
 void simulation_end(void)
@@ -213,7 +248,7 @@ void simulation_end(void)
     struct softib_stats left = softib_stats();
     EXPECT(left.misuses == simulation_misuses_expected, "a verb was misused: %s", softib_misuse(0));
     EXPECT(left.orphans + left.contexts + left.pds + left.mrs + left.cqs + left.srqs + left.qps +
-                   left.ahs + left.registered_bytes ==
+                   left.ahs + left.xrcds + left.registered_bytes ==
                0,
            "verbs objects leaked");
     node_count = 0;
@@ -256,7 +291,7 @@ struct endpoint *node_endpoint(struct node *node, int peer)
     softib_set_host(node->host);
     if (!node->endpoints[peer])
         node->endpoints[peer] = endpoint_acquire(node->transport, peer);
-    EXPECT(node->endpoints[peer], "node %d cannot reach node %d", node->host, peer);
+    EXPECT(node->endpoints[peer], "node %d cannot reach node %d", node->rank, peer);
     return node->endpoints[peer];
 }
 

@@ -17,7 +17,7 @@
 enum { MAX_NODES = 24 };
 
 struct node {
-    int host;
+    int rank, host;
     bool is_asleep;              /* outside MPI */
     struct transport *transport; /* NULL before it starts and after it stops */
     struct async_base base;
@@ -40,9 +40,12 @@ _Noreturn void simulation_fail(const char *format, ...) PRINTF_LIKE(1);
 extern char simulation_context[256];
 extern bool simulation_is_verbose;
 extern unsigned simulation_misuses_expected;
+extern unsigned simulation_job_size; /* that nodes are told of, if not the number of nodes */
 
 /* Creates the fabric, and a node with default settings for each host. None is started yet. */
 void simulation_create(struct softib_config fabric);
+/* The same, with so many consecutive nodes on each host. */
+void simulation_create_ranks(struct softib_config fabric, int ranks_on_host);
 void simulation_start(void);
 /* Shuts down what still runs, and checks that nothing leaked and that no verb was misused. */
 void simulation_end(void);

@@ -41,10 +41,10 @@ void node_receive(struct endpoint *from, uint8_t tag, void *payload, size_t leng
     unsigned number = node->received[sender]++;
 
     EXPECT((uintptr_t)payload % 8 == 0, "a payload is not aligned");
-    EXPECT(number < nodes[sender].sent[node->host] && tag == (uint8_t)number &&
-               has_pattern(payload, length, message_pattern(sender, node->host, number, length)),
+    EXPECT(number < nodes[sender].sent[node->rank] && tag == (uint8_t)number &&
+               has_pattern(payload, length, message_pattern(sender, node->rank, number, length)),
            "node %d expected message %u of node %d, and got %zu other bytes with tag %u",
-           node->host, number, sender, length, tag);
+           node->rank, number, sender, length, tag);
 }
 
 struct queued_message {
@@ -66,7 +66,7 @@ void node_send(struct node *node, int peer, size_t length)
 {
     struct endpoint *endpoint = node_endpoint(node, peer);
     unsigned number = node->sent[peer]++;
-    uint64_t pattern = message_pattern(node->host, peer, number, length);
+    uint64_t pattern = message_pattern(node->rank, peer, number, length);
     struct buffer *buffer;
 
     if (send_is_fast(endpoint, length)) {

@@ -21,9 +21,8 @@ static void a_request_has_the_documented_bytes(void **state UNUSED)
         .from_nonce = 2,
         .from_name = 3,
         .path = {1, 2, 3, GID_V2_IPV4, {.raw = {0xaa}}, {.raw = {0xbb}}},
-        .from_rail =
-            {5, 0x010203, 6, 7, 0x0809, 2, IBV_MTU_1024, 1, RAIL_WORKS, 0, {{{{0}}, 0, 0}}},
-        .offer = {10, 11, 12, 13, 14, IBV_MTU_4096, 16, 0, {0}},
+        .from_rail = {5, 0x010203, 6, 7, 0x0809, 2, IBV_MTU_1024, 1, .flags = RAIL_WORKS},
+        .offer = {10, 11, 12, 13, 14, IBV_MTU_4096, .max_reads = 16},
     };
     static const char expected[] =
         "bvrb\1\3"
@@ -31,7 +30,7 @@ static void a_request_has_the_documented_bytes(void **state UNUSED)
         "\1\2\3\1\xaa\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
         "\xbb\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
         "\5\0\0\0\3\2\1\0\6\0\0\0\7\0\0\0\x09\x08\2\3\1\1\0"
-        "\x0a\0\0\0\x0b\0\0\0\x0c\0\0\0\x0d\0\0\0\x0e\0\0\0\5\x10\0";
+        "\x0a\0\0\0\x0b\0\0\0\x0c\0\0\0\x0d\0\0\0\x0e\0\0\0\5\x10\0\0";
     uint8_t bytes[WIRE_MAX_PACKET];
     struct packet decoded;
 
@@ -46,16 +45,19 @@ static void a_request_has_the_documented_bytes(void **state UNUSED)
 
 static void the_largest_of_each_kind_fits(void **state UNUSED)
 {
-    const struct rail_address rail = {
+    struct rail_address rail = {
         .megabits = 1, .max_message = 1, .mtu = IBV_MTU_256, .gid_count = PORT_MAX_GIDS};
     struct packet packet = {.type = PACKET_ACCEPT,
                             .from_rail = rail,
-                            .offer = {.epoch = 1, .mtu = IBV_MTU_256, .has_alternate = 1}};
-    struct control control = {.type = CONTROL_ADDRESS, .address = {0, rail}};
+                            .offer = {.epoch = 1, .mtu = IBV_MTU_256, .is_xrc = 1}};
     struct address *address = calloc(1, sizeof *address + MAX_RAILS * sizeof *address->rails);
     uint8_t bytes[WIRE_MAX_ADDRESS];
 
     assert_true(wire_decode_packet(bytes, wire_encode_packet(&packet, bytes), &packet));
+    assert_true(wire_decode_greeting(bytes, wire_encode_greeting(&packet, bytes), &packet));
+    rail.flags = RAIL_RDMACM;
+
+    struct control control = {.type = CONTROL_ADDRESS, .address = {0, rail}};
     assert_true(
         wire_decode_control(control.type, bytes, wire_encode_control(&control, bytes), &control));
     *address = (struct address){.window = 1, .receive_size = KIB, .rail_count = MAX_RAILS};

@@ -13,13 +13,13 @@ for seed in 11 12 13 14 15; do
         chaos_traffic 120 "--ports 2 --chaos $seed --chaos-rate 10"
 done
 
-# chaos_job 'SOFTIB OPTIONS' PROGRAM ARGUMENT...: on four hosts.
+# chaos_job RANKS 'SOFTIB OPTIONS' PROGRAM ARGUMENT...: on four hosts.
 chaos_job() {
     local fabric faults
     # shellcheck disable=SC2034
-    read -ra fabric <<<"softib run --hosts 4 $1 --"
+    read -ra fabric <<<"softib run --hosts 4 $2 --"
     # A hardware atomic that a reconnect catches ends the job, by design.
-    OMPI_MCA_btl_verbs_atomics=messages any_job 4 "${@:2}"
+    OMPI_MCA_btl_verbs_atomics=messages any_job "$1" "${@:3}"
     expect_carried
     faults=$(grep -ho 'faults=[0-9]*' out err | cut -d= -f2)
     figure "$faults faults, $(total repairs) repairs, $(total migrations) migrations"
@@ -27,11 +27,11 @@ chaos_job() {
     expect_used '(repairs|migrations)'
 }
 
-# chaos_traffic SECONDS 'SOFTIB OPTIONS'
+# chaos_traffic SECONDS 'SOFTIB OPTIONS' [RANKS]
 chaos_traffic() {
-    chaos_job "$2" "$programs/traffic" --seconds "$1" --messages --transfers --atomics
+    chaos_job "${3:-4}" "$2" "$programs/traffic" --seconds "$1" --messages --transfers --atomics
 }
 
 chaos_threads() {
-    chaos_job "$2" "$programs/mpi-check" --seconds "$1" threads
+    chaos_job 4 "$2" "$programs/mpi-check" --seconds "$1" threads
 }

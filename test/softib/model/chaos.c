@@ -157,6 +157,9 @@ static enum chaos_kind draw_kind(void)
 
 void chaos_draw(void)
 {
+    fabric->chaos.started = fabric->chaos.rate > 0;
+    if (!fabric->chaos.started)
+        return;
     for (int i = 0; i < DRAWS_PER_FAULT; i++) {
         enum chaos_kind kind = draw_kind();
         int port = draw(port_count());
@@ -211,4 +214,10 @@ int softib_start_chaos(unsigned rate, const char *kinds)
     fabric->chaos.rate = rate;
     fabric->chaos.kinds = chosen;
     return 0;
+}
+
+void softib_stop_chaos(void)
+{
+    LOCK_UNTIL_RETURN();
+    fabric->chaos.rate = 0;
 }

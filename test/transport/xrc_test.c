@@ -1,0 +1,265 @@
+/* XRC, with several ranks on each host. Ranks 0 to 3 are on the first, and 4 to 7 on the second. */
+#include <string.h>
+
+#include "btl/trunk.h"
+#include "test/transport/traffic.h"
+
+enum { RANKS_ON_HOST = 4, FIRST_REMOTE = RANKS_ON_HOST };
+
+static void start(struct softib_config fabric)
+{
+    simulation_create_ranks(fabric, RANKS_ON_HOST);
+    for (int i = 0; i < node_count; i++)
+        nodes[i].config.transport = TRANSPORT_XRC;
+    simulation_start();
+}
+
+static void send_all_to_all(size_t length)
+{
+    for (int from = 0; from < node_count; from++)
+        for (int to = 0; to < node_count; to++)
+            if (nodes[from].host != nodes[to].host && nodes[from].transport && nodes[to].transport)
+                node_send(&nodes[from], to, length);
+}
+
+static uint64_t all_to_all(size_t length)
+{
+    send_all_to_all(length);
+    return simulation_deliver(10 * SECOND);
+}
+
+static void start_connected(struct softib_config fabric)
+{
+    start(fabric);
+    all_to_all(100);
+    simulation_run_for(SECOND);
+}
+
+static uint64_t total(enum counter counter)
+{
+    uint64_t sum = 0;
+
+    for (int i = 0; i < node_count; i++)
+        sum += nodes[i].transport ? node_counter(&nodes[i], counter) : 0;
+    return sum;
+}
+
+static bool says(const struct node *node, const char *words)
+{
+    char line[LOG_TEXT_SIZE];
+
+    stats_format(node->transport, line, sizeof line);
+    return strstr(line, words);
+}
+
+static void queue_pairs_follow_hosts_in_any_storm(void **state UNUSED)
+{
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        start((struct softib_config){.hosts = 4, .seed = seed});
+        softib_disturb_datagrams(seed % 3 * 20, seed % 2 * 30, seed % 4 * 10);
+        all_to_all(100);
+        all_to_all(30000);
+        simulation_run_for(SECOND);
+        assert_int_equal(total(COUNTER_QUEUE_PAIRS), node_count * 3);
+        /* For each other host one to send and one to receive, and one for datagrams. */
+        assert_int_equal(softib_stats().qps, node_count * (2 * 3 + 1));
+        assert_int_equal(total(COUNTER_REPAIRS), 0);
+        assert_true(says(&nodes[0], " transport=xrc "));
+        simulation_end();
+    }
+}
+
+/* Rank 4 offers the receiver that rank 0's trunk takes, and leaves MPI before it connects it. */
+static void nobody_waits_for_a_rank_that_sleeps_in_its_handshake(void **state UNUSED)
+{
+    for (int first_speaker = 0; first_speaker < 2; first_speaker++) {
+        start((struct softib_config){0});
+        if (first_speaker == 0)
+            node_send(&nodes[0], FIRST_REMOTE + 1, 8);
+        nodes[FIRST_REMOTE + 1].is_asleep = nodes[FIRST_REMOTE].is_asleep = true;
+        node_send(&nodes[FIRST_REMOTE], 0, 8);
+        simulation_run_for(5 * MILLISECOND);
+        nodes[FIRST_REMOTE + 1].is_asleep = false;
+        node_send(&nodes[0], FIRST_REMOTE + 1, 8);
+        RUN_UNTIL(nodes[FIRST_REMOTE + 1].received[0] == nodes[0].sent[FIRST_REMOTE + 1],
+                  100 * MILLISECOND);
+        nodes[FIRST_REMOTE].is_asleep = false;
+        simulation_deliver(SECOND);
+        assert_int_equal(node_counter(&nodes[0], COUNTER_QUEUE_PAIRS), 1);
+        assert_int_equal(total(COUNTER_REPAIRS), 0);
+        simulation_end();
+    }
+}
+
+static void a_sleeper_without_receives_holds_up_its_neighbours_only_briefly(void **state UNUSED)
+{
+    start_connected((struct softib_config){0});
+    nodes[FIRST_REMOTE].is_asleep = true;
+    for (int i = 0; i < 100; i++)
+        node_send(&nodes[i % 2], FIRST_REMOTE, 8);
+    simulation_run_for(100 * MILLISECOND);
+    assert_true(softib_stats().rnrs > 0);
+    for (int from = 0; from < 2; from++)
+        node_send(&nodes[from], FIRST_REMOTE + 1, 8);
+    RUN_UNTIL(nodes[FIRST_REMOTE + 1].received[0] == 2 && nodes[FIRST_REMOTE + 1].received[1] == 2,
+              4 * SECOND);
+    nodes[FIRST_REMOTE].is_asleep = false;
+    simulation_deliver(5 * SECOND);
+    simulation_end();
+}
+
+static void a_sleeper_with_receives_to_spare_costs_no_repair(void **state UNUSED)
+{
+    start_connected((struct softib_config){0});
+    nodes[FIRST_REMOTE].is_asleep = nodes[FIRST_REMOTE + 1].is_asleep = true;
+    send_all_to_all(8);
+    simulation_run_for(60 * SECOND);
+    nodes[FIRST_REMOTE].is_asleep = nodes[FIRST_REMOTE + 1].is_asleep = false;
+    simulation_deliver(SECOND);
+    assert_int_equal(total(COUNTER_REPAIRS), 0);
+    simulation_end();
+}
+
+static void ranks_leave_in_any_order_and_the_rest_go_on(void **state UNUSED)
+{
+    for (int first = 0; first < RANKS_ON_HOST; first++) {
+        start_connected((struct softib_config){0});
+        for (int i = 0; i < RANKS_ON_HOST - 1; i++) {
+            struct node *leaver = &nodes[FIRST_REMOTE + (first + i) % RANKS_ON_HOST];
+
+            transport_start_shutdown(leaver->transport);
+            RUN_UNTIL(transport_is_shut_down(leaver->transport), SECOND);
+            node_stop(leaver);
+            all_to_all(5000);
+        }
+        assert_int_equal(total(COUNTER_REPAIRS), 0);
+        assert_string_equal(nodes[0].notices, "");
+        simulation_end();
+    }
+}
+
+static void a_message_to_a_killed_rank_costs_its_neighbours_a_repair(void **state UNUSED)
+{
+    start_connected((struct softib_config){0});
+    node_stop(&nodes[FIRST_REMOTE]);
+    node_send(&nodes[0], FIRST_REMOTE, 8);
+    nodes[0].sent[FIRST_REMOTE]--;
+    assert_in_range(all_to_all(5000), 0, 100 * MILLISECOND);
+    assert_true(node_counter(&nodes[0], COUNTER_REPAIRS) > 0);
+    assert_string_equal(nodes[0].failure, "");
+    transport_abandon_peer(nodes[0].transport, FIRST_REMOTE);
+    simulation_end();
+}
+
+static void one_broken_trunk_is_repaired_for_all_on_it_and_harms_no_other(void **state UNUSED)
+{
+    start_connected((struct softib_config){0});
+    send_all_to_all(5000);
+    softib_fail_qp(0, 0, node_endpoint(&nodes[0], FIRST_REMOTE)->stream->qp->qp_num);
+    all_to_all(30000);
+    simulation_run_for(SECOND);
+    assert_int_equal(node_counter(&nodes[0], COUNTER_REPAIRS), RANKS_ON_HOST);
+    assert_int_equal(total(COUNTER_REPAIRS), 2 * RANKS_ON_HOST);
+    assert_int_equal(total(COUNTER_QUEUE_PAIRS), node_count);
+    simulation_end();
+}
+
+static void port_flaps_migrate_senders_and_receivers(void **state UNUSED)
+{
+    start_connected((struct softib_config){.ports = 2});
+    for (int flap = 0; flap < 8; flap++) {
+        struct softib_port port = port_at(flap / 2 % 2, 0, 1 + flap % 2);
+        uint64_t before = total(COUNTER_MIGRATIONS);
+
+        softib_set_port_up(port, false);
+        assert_in_range(all_to_all(5000), 0, 100 * MILLISECOND);
+        simulation_run_for(SECOND);
+        softib_set_port_up(port, true);
+        simulation_run_for(2 * SECOND);
+        assert_int_equal(total(COUNTER_MIGRATIONS) - before, 2 * node_count);
+    }
+    assert_int_equal(total(COUNTER_REPAIRS), 0);
+    simulation_end();
+}
+
+static void another_rank_tends_the_receiver_when_its_owner_has_left(void **state UNUSED)
+{
+    start_connected((struct softib_config){.ports = 2});
+
+    struct trunk *trunk = node_endpoint(&nodes[0], FIRST_REMOTE)->stream->xrc.trunk;
+    struct node *owner = &nodes[endpoint_name(trunk_leader(trunk)->endpoint)];
+    transport_start_shutdown(owner->transport);
+    RUN_UNTIL(transport_is_shut_down(owner->transport), SECOND);
+    node_stop(owner);
+    simulation_run_for(100 * MILLISECOND);
+    for (int port = 1; port <= 2; port++) {
+        softib_set_port_up(port_at(0, 0, port), false);
+        all_to_all(5000);
+        softib_set_port_up(port_at(0, 0, port), true);
+        simulation_run_for(3 * SECOND);
+    }
+    assert_int_equal(total(COUNTER_REPAIRS), 0);
+    simulation_end();
+}
+
+static void xrc_and_rc_ranks_mix_and_reach_themselves(void **state UNUSED)
+{
+    simulation_create_ranks((struct softib_config){0}, RANKS_ON_HOST);
+    for (int i = 0; i < node_count; i += 2)
+        nodes[i].config.transport = TRANSPORT_XRC;
+    simulation_start();
+    for (int i = 0; i < node_count * node_count; i++)
+        node_send(&nodes[i / node_count], i % node_count, 20000);
+    simulation_deliver(SECOND);
+    simulation_get(MIB);
+    assert_true(says(&nodes[0], " transport=xrc,rc "));
+    assert_true(says(&nodes[1], " transport=rc "));
+    simulation_end();
+}
+
+static void auto_takes_it_only_for_large_jobs_and_full_hosts(void **state UNUSED)
+{
+    static const struct {
+        unsigned job_size;
+        int ranks_on_host;
+        const char *words;
+    } cases[] = {
+        {2047, 4, " transport=rc "}, {2048, 3, " transport=rc "}, {2048, 4, " transport=xrc "}};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        simulation_create_ranks((struct softib_config){0}, cases[i].ranks_on_host);
+        simulation_job_size = cases[i].job_size;
+        simulation_start();
+        all_to_all(8);
+        assert_true(says(&nodes[0], cases[i].words));
+        simulation_end();
+    }
+}
+
+static void an_adapter_without_it_says_so_and_uses_rc(void **state UNUSED)
+{
+    start_connected((struct softib_config){.profile = "roce"});
+    assert_int_equal(node_count_notices(&nodes[0], "has no XRC"), 1);
+    assert_true(says(&nodes[0], " transport=rc "));
+    simulation_end();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(queue_pairs_follow_hosts_in_any_storm),
+        cmocka_unit_test(nobody_waits_for_a_rank_that_sleeps_in_its_handshake),
+        cmocka_unit_test(a_sleeper_without_receives_holds_up_its_neighbours_only_briefly),
+        cmocka_unit_test(a_sleeper_with_receives_to_spare_costs_no_repair),
+        cmocka_unit_test(ranks_leave_in_any_order_and_the_rest_go_on),
+        cmocka_unit_test(a_message_to_a_killed_rank_costs_its_neighbours_a_repair),
+        cmocka_unit_test(one_broken_trunk_is_repaired_for_all_on_it_and_harms_no_other),
+        cmocka_unit_test(port_flaps_migrate_senders_and_receivers),
+        cmocka_unit_test(another_rank_tends_the_receiver_when_its_owner_has_left),
+        cmocka_unit_test(xrc_and_rc_ranks_mix_and_reach_themselves),
+        cmocka_unit_test(auto_takes_it_only_for_large_jobs_and_full_hosts),
+        cmocka_unit_test(an_adapter_without_it_says_so_and_uses_rc),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
