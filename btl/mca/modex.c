@@ -34,13 +34,13 @@ static void set_open(bool is_open)
  * together, so they can tell later addresses by its number. Other jobs cannot, and use the plain
  * key.
  */
-static const char *session_key(char key[KEY_SIZE])
+static char *session_key(char key[KEY_SIZE])
 {
     snprintf(key, KEY_SIZE, MODEX_KEY ".%u", verbs.session);
     return key;
 }
 
-static int send_address(const char *key)
+static int send_address(char *key)
 {
     uint8_t address[WIRE_MAX_ADDRESS];
     size_t length = transport_address(verbs.transport, address);
@@ -75,7 +75,7 @@ size_t verbs_resolve(void *context UNUSED, uint64_t name, uint8_t address[WIRE_M
     size_t length = 0;
     char later_key[KEY_SIZE];
     bool is_later = verbs.session > 1 && process.jobid == OPAL_PROC_MY_NAME.jobid;
-    const char *key = is_later ? session_key(later_key) : MODEX_KEY;
+    char *key = is_later ? session_key(later_key) : MODEX_KEY;
     int status;
 
     if (verbs.finalizing)
