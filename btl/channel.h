@@ -52,13 +52,11 @@ struct channel {
     enum channel_state state;
     uint32_t key;
     struct send_slots *slots; /* its own, or its trunk's */
-    uint32_t small_receives;
     uint32_t max_inline, max_message, peer_generation, psn;
-    uint8_t mtu, timeout, max_reads;
-    bool may_have_ring;
+    uint8_t mtu, timeout, max_reads, small_receives;
+    bool may_have_ring, is_drained;
     struct piece_list pieces;
-    unsigned piece_count;
-    size_t piece_bytes;
+    uint32_t piece_count, piece_bytes;
     struct buffer *notes; /* newest first; only where they cannot go inline */
 
     struct link *link;
@@ -76,7 +74,6 @@ struct channel {
         bool tends_receiver;                  /* we loaded its alternate path */
     } xrc;
     uint64_t destroy_at;
-    bool is_drained;
     TAILQ_ENTRY(channel) draining_entry;
 };
 

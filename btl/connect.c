@@ -186,9 +186,8 @@ static bool seek_links(struct endpoint *endpoint)
     return seeking;
 }
 
-static void tend(void *argument)
+static void tend(struct endpoint *endpoint)
 {
-    struct endpoint *endpoint = argument;
     struct contact *contact = contact_of(endpoint);
 
     contact->is_timed = false;
@@ -204,6 +203,58 @@ static void tend(void *argument)
     contact->round++;
     if (unfinished)
         connect_soon(endpoint);
+    /* A settled peer keeps no timer, as there can be very many. */
+    if (!contact->is_timed)
+        connect_stop(endpoint);
+}
+
+static void leave_queue(struct endpoint *endpoint)
+{
+    struct peer *peer = peer_of(endpoint);
+
+    if (peer->is_paced)
+        TAILQ_REMOVE(&endpoint->transport->paced, peer, paced_entry);
+    peer->is_paced = false;
+}
+
+void connect_stop(struct endpoint *endpoint)
+{
+    struct contact *contact = contact_of(endpoint);
+
+    leave_queue(endpoint);
+    if (contact->timer)
+        async_remove(endpoint->transport->base, contact->timer, false);
+    contact->timer = 0;
+}
+
+static bool is_crowded(const struct transport *transport)
+{
+    for (unsigned i = 0; i < transport->rail_count; i++)
+        if (datagram_is_crowded(&transport->rails[i]))
+            return true;
+    return false;
+}
+
+void connect_resume(struct transport *transport, unsigned at_least)
+{
+    for (struct peer *peer;
+         (peer = TAILQ_FIRST(&transport->paced)) && (at_least > 0 || !is_crowded(transport));
+         at_least -= at_least > 0) {
+        leave_queue(endpoint_of(peer));
+        tend(endpoint_of(peer));
+    }
+}
+
+/* In a storm, endpoints take their rounds in turn, as fast as the datagrams leave. */
+static void take_turn(void *argument)
+{
+    struct endpoint *endpoint = argument;
+    struct peer *peer = peer_of(endpoint);
+
+    if (!peer->is_paced)
+        TAILQ_INSERT_TAIL(&endpoint->transport->paced, peer, paced_entry);
+    peer->is_paced = true;
+    connect_resume(endpoint->transport, 0);
 }
 
 static void start_timer(struct endpoint *endpoint, uint64_t delay)
@@ -211,7 +262,7 @@ static void start_timer(struct endpoint *endpoint, uint64_t delay)
     struct async_base *base = endpoint->transport->base;
     struct contact *contact = contact_of(endpoint);
 
-    if (!contact->timer && !(contact->timer = async_timer_add(base, tend, endpoint))) {
+    if (!contact->timer && !(contact->timer = async_timer_add(base, take_turn, endpoint))) {
         endpoint_give_up(endpoint, "out of memory.");
         return;
     }

@@ -13,4 +13,8 @@ void connect_probe(struct endpoint *endpoint, const struct path *path, enum path
 
 void connect_note_ready(struct channel *channel);
 
+/* Gives a round to endpoints that wait for one: while datagrams can leave, and to `at_least`. */
+void connect_resume(struct transport *transport, unsigned at_least);
+void connect_stop(struct endpoint *endpoint);
+
 #endif

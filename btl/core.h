@@ -34,6 +34,7 @@ struct transport {
     async_id chore_timer;
     STAILQ_HEAD(, endpoint) watched; /* visited by the chores */
     TAILQ_HEAD(, channel) draining;
+    TAILQ_HEAD(, peer) paced; /* wait for their round of probing */
 
     unsigned adapter_count, rail_count;
     struct adapter adapters[MAX_RAILS];

@@ -117,6 +117,14 @@ static void chores(struct rail *rail)
         path_handles_destroy_retired(rail);
 }
 
+bool datagram_is_crowded(const struct rail *rail)
+{
+    const struct datagram_queue *queue = &rail->datagrams;
+
+    return rail_works(rail) && !queue->is_broken &&
+           queue->posted - queue->completed > rail->adapter->datagram_depth / 2;
+}
+
 static uint32_t number(const struct rail *rail)
 {
     return rail->datagrams.qp ? rail->datagrams.qp->qp_num : 0;
@@ -130,7 +138,7 @@ static void send_packet(struct endpoint *endpoint, const struct packet *packet,
     struct datagram_queue *queue = &rail->datagrams;
     unsigned depth = rail->adapter->datagram_depth;
 
-    /* A full queue paces a storm of handshakes: what does not fit is repeated later. */
+    /* What does not fit is repeated later. */
     if (!rail_works(rail) || queue->is_broken || queue->posted - queue->completed == depth)
         return;
 
@@ -203,6 +211,7 @@ void datagram_complete(struct adapter *adapter, const struct ibv_wc *completion)
     }
     if (work_type_of(completion->wr_id) == WORK_DATAGRAM_SEND) {
         queue->completed++;
+        connect_resume(adapter->transport, 0);
         return;
     }
 

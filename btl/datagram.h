@@ -7,6 +7,7 @@
 #include "btl/queue_pair.h"
 
 struct adapter;
+struct rail;
 
 struct datagram_queue {
     struct ibv_qp *qp;
@@ -19,6 +20,8 @@ struct datagram_queue {
     SLIST_HEAD(, path_handle) retired_handles; /* a posted send may still use them */
 };
 
+/* Half of the send queue is kept for answers. */
+bool datagram_is_crowded(const struct rail *rail);
 void datagram_complete(struct adapter *adapter, const struct ibv_wc *completion);
 
 #endif

@@ -111,8 +111,7 @@ static void free_connection(struct endpoint *endpoint)
     transfers_discard(endpoint);
     links_free(endpoint);
     path_handles_free(endpoint);
-    if (contact->timer)
-        async_remove(endpoint->transport->base, contact->timer, false);
+    connect_stop(endpoint);
     free(contact->verdict);
     free(endpoint->fragments);
 }

@@ -76,7 +76,9 @@ struct peer {
     struct address *address;
     unsigned holders;
     bool address_is_stale; /* the peer left, and may come back as a new one */
+    bool is_paced;
     LIST_ENTRY(peer) entry;
+    TAILQ_ENTRY(peer) paced_entry;
 };
 
 enum { ENDPOINT_STRIDE = 2 * CACHE_LINE };

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "btl/cm.h"
+#include "btl/connect.h"
 #include "btl/goodbye.h"
 #include "btl/link.h"
 #include "btl/progress.h"
@@ -18,7 +19,7 @@
 /* Shorter than the base's period, so the chores follow each of its runs. */
 #define CHORE_INTERVAL MILLISECOND
 #define NOTICE_PERIOD (60 * SECOND)
-enum { NOTICES_IN_PERIOD = 12 };
+enum { NOTICES_IN_PERIOD = 12, ROUNDS_IN_ANY_CASE = 16 };
 
 bool transport_reclaim(struct transport *transport)
 {
@@ -105,6 +106,8 @@ int transport_chores(struct transport *transport)
         rail_chores(&transport->rails[i]);
     for (unsigned i = 0; i < transport->adapter_count; i++)
         count += tend_adapter(&transport->adapters[i]);
+    /* One rail whose datagrams are stuck must not stop the search on the others. */
+    connect_resume(transport, ROUNDS_IN_ANY_CASE);
     visit_watched(transport);
     return count;
 }
@@ -194,6 +197,7 @@ struct transport *transport_open(const struct transport_options *options)
     STAILQ_INIT(&transport->finished_transfers);
     STAILQ_INIT(&transport->watched);
     TAILQ_INIT(&transport->draining);
+    TAILQ_INIT(&transport->paced);
     pool_init(&transport->endpoint_pool, ENDPOINT_STRIDE, ENDPOINT_AREAS);
     pool_init(&transport->piece_pool, sizeof(struct piece), 1);
     idmap_init(&transport->channel_keys, UINT32_MAX);

@@ -3,6 +3,7 @@ executable('event-latency', 'event_latency.c', dependencies: [mpi_support, ibver
 
 if cc.has_header('valgrind/callgrind.h')
   executable('hostcost', 'hostcost.c', dependencies: mpi_support)
+  scale = executable('scale', 'scale.c', dependencies: [softib_inprocess, transport])
   test(
     'hostcost',
     find_program('hostcost.py'),
