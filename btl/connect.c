@@ -2,7 +2,7 @@
 
 #include "btl/alternate.h"
 #include "btl/link.h"
-#include "btl/path.h"
+#include "btl/path_handle.h"
 #include "btl/waiting.h"
 
 #define FIRST_PAUSE (10 * MILLISECOND)
@@ -203,9 +203,11 @@ static void tend(struct endpoint *endpoint)
     contact->round++;
     if (unfinished)
         connect_soon(endpoint);
-    /* A settled peer keeps no timer, as there can be very many. */
-    if (!contact->is_timed)
+    /* A settled peer keeps little, as there can be very many. */
+    if (!contact->is_timed) {
         connect_stop(endpoint);
+        path_handles_trim(endpoint);
+    }
 }
 
 static void leave_queue(struct endpoint *endpoint)

@@ -159,6 +159,16 @@ void path_handles_forget_remote(struct endpoint *endpoint, unsigned remote_rail)
     retire(endpoint, NULL, NULL, (int)remote_rail);
 }
 
+void path_handles_trim(struct endpoint *endpoint)
+{
+    const struct transport *transport = endpoint->transport;
+
+    for (unsigned i = 0; i < transport->rail_count; i++)
+        if (transport->rails[i].port.is_ethernet)
+            return;
+    path_handles_free(endpoint);
+}
+
 void path_handles_free(struct endpoint *endpoint)
 {
     retire(endpoint, NULL, NULL, -1);

@@ -13,6 +13,8 @@ struct ibv_ah *path_handle(struct endpoint *endpoint, const struct path *path,
 void path_handles_review(struct endpoint *endpoint, const struct rail *rail,
                          const struct port *before);
 void path_handles_forget_remote(struct endpoint *endpoint, unsigned remote_rail);
+/* Frees them if that costs nothing later, as on InfiniBand. */
+void path_handles_trim(struct endpoint *endpoint);
 void path_handles_free(struct endpoint *endpoint);
 void path_handles_destroy_retired(struct rail *rail);
 

@@ -93,3 +93,9 @@ configure() {
 build() {
     configure "$@" && quietly ninja -C "$builds/$1"
 }
+
+# build_for_openmpi5 NAME [MESON OPTION]...: in the Debian 13 tree.
+build_for_openmpi5() {
+    "$top/scripts/debian13" env BTL_VERBS_BUILDS="$builds" \
+        bash -c '. scripts/lib/common.sh && build "$@"' - "$@"
+}

@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 
 import report
-from launch import TRANSPORTS, BenchError, Launcher
-from measures import GROUPS, NEED_SOFTIB, REPEATABLE
+import targets
+from launch import TRANSPORTS, BenchError, Launcher, in_prefix
+from measures import GROUPS, NEED_SOFTIB, RUN_ONCE
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -18,6 +19,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--repeats", type=int, default=5, help="of each timed run (default 5)")
     parser.add_argument("--hosts", metavar="A,B", help="use these hosts' adapters, and not softib")
+    parser.add_argument(
+        "--newest-ucx",
+        type=Path,
+        metavar="PREFIX",
+        help="also race the UCX in this Open MPI 5, which lies in the folder of the builds",
+    )
     parser.add_argument("--only", action="append", choices=names, help="leave out the others")
     parser.add_argument("--output", type=Path, metavar="DIR", help="default: bench in the build")
     arguments = parser.parse_args()
@@ -36,7 +43,10 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     hosts = arguments.hosts.split(",") if arguments.hosts else []
-    launcher = Launcher(arguments.build, tuple(hosts))
+    newest = arguments.newest_ucx and in_prefix(
+        arguments.build.with_name("bench-openmpi5"), arguments.newest_ucx.resolve()
+    )
+    launcher = Launcher(arguments.build, tuple(hosts), newest)
     transports = [transport for transport in TRANSPORTS if transport.name in arguments.only]
     folder = arguments.output or arguments.build / "bench"
     folder.mkdir(parents=True, exist_ok=True)
@@ -46,7 +56,7 @@ def main() -> int:
     # The transports take turns within each repetition, so that a noisy minute hurts them alike.
     for repetition in range(arguments.repeats):
         for group in arguments.groups:
-            if repetition > 0 and group in REPEATABLE:
+            if repetition > 0 and group in RUN_ONCE:
                 continue
             print(f"{group}, run {repetition + 1}", file=sys.stderr)
             try:
@@ -57,7 +67,8 @@ def main() -> int:
                 status = 1
 
     report.write(samples, folder)
-    print(f"\n{report.table(samples)}\nThe results are in {folder}")
+    (folder / "targets.md").write_text(verdicts := targets.table(samples))
+    print(f"\n{report.table(samples)}\n{verdicts}\nThe results are in {folder}")
     return status
 
 

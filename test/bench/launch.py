@@ -44,6 +44,8 @@ TRANSPORTS = (VERBS, OPENIB, UCX)
 class Launcher:
     build: Path
     hosts: tuple[str, ...] = ()  # none: softib
+    newest: "Launcher | None" = None  # for Open MPI 5 with the newest UCX
+    enclosure: tuple[str, ...] = ()  # the words that go before every command
 
     def program(self, name: str) -> str:
         return str(self.build / "test" / name)
@@ -64,11 +66,15 @@ class Launcher:
         return [wrapper, *placement, *transport.options.split(), "-np", str(ranks)]
 
     def run(self, command: Sequence[str], fabric: str = "") -> subprocess.CompletedProcess[str]:
-        """Runs in an empty folder and, without hosts, inside `softib run` with `fabric`."""
+        """Without hosts, runs inside `softib run` with the options in `fabric`."""
         softib = [] if self.hosts else ["softib", "run", "--hosts", "2", *fabric.split(), "--"]
+        return self.run_alone([*softib, *command])
+
+    def run_alone(self, command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+        """Runs in an empty folder."""
         with tempfile.TemporaryDirectory(dir=self.build) as folder:
             result = subprocess.run(
-                ["timeout", "-k", "5", str(JOB_SECONDS), *softib, *command],
+                ["timeout", "-k", "5", str(JOB_SECONDS), *self.enclosure, *command],
                 cwd=folder,
                 env=self.environment(),
                 stdin=subprocess.DEVNULL,
@@ -88,6 +94,15 @@ class Launcher:
         if transport is VERBS and result.stderr.count(STATS_PREFIX) != ranks:
             raise BenchError(f"the component did not run in every rank:\n{result.stderr}")
         return result.stdout
+
+
+def in_prefix(build: Path, prefix: Path) -> Launcher:
+    """Runs a build from the Debian 13 tree with another Open MPI 5, which lacks headers."""
+    tree = Path(__file__).parents[2] / "scripts/debian13"
+    path = f"PATH={build / 'test/softib'}:{prefix / 'bin'}:/usr/bin"
+    libraries = f"LD_LIBRARY_PATH={prefix / 'lib'}"
+    plugins = f"PMIX_MCA_mca_base_component_path={prefix / 'lib/pmix'}"
+    return Launcher(build, enclosure=(str(tree), "env", path, libraries, plugins))
 
 
 def parse_results(output: str) -> list[tuple[str, float]]:

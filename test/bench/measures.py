@@ -2,11 +2,13 @@
 
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import hostcost
-from launch import VERBS, BenchError, Launcher, Transport, parse_results
+from callgrind import read_profile
+from launch import UCX, VERBS, BenchError, Launcher, Transport, parse_results
 
 Sample = tuple[str, str, float]
 Group = Callable[[Launcher, Sequence[Transport]], Iterator[Sample]]
@@ -15,6 +17,8 @@ RAW_VERBS = "perftest"
 COUNTED_ROUNDS = 100000
 DEVICE_CALLS = "process_vm_readv,process_vm_writev,sched_yield"
 EVENTS = 10
+PEER_COUNTS = (100, 1000, 10000)
+IDLE_CALLS = 4000  # as in scale.c
 
 # The measure, the fabric, and the softib command. Another path exists in each.
 STALLS = (
@@ -45,6 +49,29 @@ def speed(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sampl
                 yield transport.name, name, value
 
 
+def netpipe(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
+    for transport in transports:
+        for first, last, repeats in ((1, 1 << 15, 2000), (1 << 16, 4 << 20, 30)):
+            command = f"NPopenmpi -p 0 -l {first} -u {last} -n {repeats} -o np.out"
+            script = f'{command} >/dev/null && ([ "$OMPI_COMM_WORLD_RANK" != 0 ] || cat np.out)'
+            for line in launcher.job(transport, 2, "sh", "-c", script).splitlines():
+                size, mebibits_per_s, _ = line.split()
+                microseconds = int(size) * 8 / (1 << 20) / float(mebibits_per_s) * 1e6
+                yield transport.name, f"netpipe_us/{size}", microseconds
+
+
+def newest_ucx(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
+    """The component and UCX in one Open MPI 5."""
+    if launcher.newest is None:
+        return
+    for transport in (VERBS, UCX):
+        if transport in transports:
+            program = launcher.newest.program("bench/speed")
+            for name, value in parse_results(launcher.newest.job(transport, 2, program, "pair")):
+                if not name.startswith("fresh"):
+                    yield transport.name, f"newest_{name}", value
+
+
 def perftest(launcher: Launcher, program: str, size: int, column: int) -> float:
     """Runs the server as rank 0 and the client as rank 1, and reads the client's table."""
     server = launcher.hosts[0] if launcher.hosts else "127.0.0.1"
@@ -70,7 +97,7 @@ def floor(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
 def fabric_counters(
     launcher: Launcher, transport: Transport, rounds: int, fabric: str = ""
 ) -> dict[str, int]:
-    command = (launcher.program("bench/speed"), "count", str(rounds), "softib stats")
+    command = (launcher.program("bench/speed"), "count", "8", str(rounds), "softib stats")
     output = launcher.job(transport, 2, *command, fabric=fabric)
     return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", output)}
 
@@ -78,12 +105,20 @@ def fabric_counters(
 def system_calls(launcher: Launcher, transport: Transport, rounds: int) -> int:
     """Of both ranks, but for those with which softib copies data and yields the processor."""
     strace = "strace -f --seccomp-bpf -c -U calls,name -o /dev/stdout -e".split()
-    command = (launcher.program("bench/speed"), "count", str(rounds), "true")
+    command = (launcher.program("bench/speed"), "count", "8", str(rounds), "true")
     output = launcher.job(transport, 2, *strace, f"trace=!{DEVICE_CALLS}", *command)
     totals = re.findall(r"(\d+) total", output)
     if len(totals) != 2:
         raise BenchError(f"strace did not count both ranks:\n{output}")
     return sum(map(int, totals))
+
+
+def copied_bytes(launcher: Launcher, transport: Transport, size: int, rounds: int) -> int:
+    """By both ranks, through memcpy and its kin. softib has the kernel do its own copies."""
+    dhat = "valgrind --tool=dhat --mode=copy --dhat-out-file=/dev/null --log-fd=1".split()
+    command = (launcher.program("bench/speed"), "count", str(size), str(rounds), "true")
+    totals = re.findall(r"Total: +([\d,]+) bytes", launcher.job(transport, 2, *dhat, *command))
+    return sum(int(total.replace(",", "")) for total in totals)
 
 
 def work(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
@@ -97,6 +132,11 @@ def work(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample
 
         calls = [system_calls(launcher, transport, n * COUNTED_ROUNDS) for n in (1, 2)]
         yield transport.name, "system_calls_per_message", (calls[1] - calls[0]) / messages
+
+        for size, rounds in ((4096, 2000), (65536, 200)):
+            copied = [copied_bytes(launcher, transport, size, n * rounds) for n in (1, 2)]
+            copies = max(copied[1] - copied[0], 0) / (2 * rounds * size)
+            yield transport.name, f"copies_per_message/{size}", copies
 
         both_ranks = fabric_counters(launcher, transport, 1000, "--adapters 2")["registered_bytes"]
         yield transport.name, "pinned_kib_on_two_rails", both_ranks / 2 / 1024
@@ -116,8 +156,31 @@ def recovery(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
         yield VERBS.name, name, value
 
 
+def idle_instructions(launcher: Launcher, peers: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        callgrind = ["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no"]
+        callgrind.append(f"--callgrind-out-file={folder}/profile")
+        launcher.run_alone([*callgrind, launcher.program("bench/scale"), str(peers), "idle"])
+        return read_profile(Path(folder, "profile"), "softib").by_library["scale"] / IDLE_CALLS
+
+
+def scale(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
+    heap = {}
+    for peers in PEER_COUNTS:
+        results = dict(
+            parse_results(launcher.run_alone([launcher.program("bench/scale"), str(peers)]).stdout)
+        )
+        heap[peers] = results["heap_kib"] * 1024
+        yield from ((VERBS.name, f"{name}:{peers}", value) for name, value in results.items())
+    few, many = min(heap), max(heap)
+    yield VERBS.name, "heap_bytes_per_peer", (heap[many] - heap[few]) / (many - few)
+    for peers in (16, 1000):
+        yield VERBS.name, f"idle_instructions:{peers}", idle_instructions(launcher, peers)
+
+
 GROUPS: dict[str, Group] = {
-    group.__name__: group for group in (instructions, speed, floor, work, recovery)
+    group.__name__: group
+    for group in (instructions, speed, netpipe, newest_ucx, floor, work, recovery, scale)
 }
-NEED_SOFTIB = {"instructions", "work", "recovery"}
-REPEATABLE = {"instructions", "work"}
+NEED_SOFTIB = {"instructions", "newest_ucx", "work", "recovery", "scale"}
+RUN_ONCE = {"instructions", "work", "scale"}

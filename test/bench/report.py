@@ -11,7 +11,7 @@ Samples = dict[str, dict[str, list[float]]]
 OURS = "verbs"
 TABLE_DETAILS = {"8", "256", "4096", "65536", "4194304"}
 PLOTS = (
-    ("latency_us", "Latency (microseconds)"),
+    ("netpipe_us", "NetPIPE latency (microseconds)"),
     ("fresh_latency_us", "Latency in fresh buffers (microseconds)"),
     ("bandwidth_mb_per_s", "Bandwidth (MB/s)"),
 )
@@ -40,7 +40,10 @@ def table(samples: Samples) -> str:
             cells = [cell(row.get(name, [])) for name in transports]
             ratios = [ratio(row.get(OURS, []), row.get(peer, [])) for peer in peers]
             rows.append([measure, *cells, *ratios])
+    return markdown(rows)
 
+
+def markdown(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows)]
     rows.insert(1, ["-" * width for width in widths])
     return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)

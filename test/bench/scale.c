@@ -221,6 +221,7 @@ static void report_memory(void)
     if (transport_close(ranks[HUB].transport) != 0 || softib_stats().misuses != 0)
         errx(1, "something leaked, or a verb was misused");
     async_fini(&bases[0]);
+    printf("ticket_bytes %zu\n", sizeof(struct endpoint_ticket));
     printf("heap_kib %.1f\n", (double)(before - heap_in_use()) / KIB);
     printf("pinned_kib %.0f\n", (double)pinned / KIB);
 }

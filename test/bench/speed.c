@@ -1,6 +1,6 @@
 /*
- * speed pair|windows|group|threads|count ROUNDS COMMAND: times MPI operations, over any transport.
- * Rank 0 prints lines of "NAME VALUE"; measures.py runs it.
+ * speed pair|windows|group|threads|count BYTES ROUNDS COMMAND: times MPI operations, over any
+ * transport. Rank 0 prints lines of "NAME VALUE"; measures.py runs it.
  */
 #include <pthread.h>
 #include <stdlib.h>
@@ -200,13 +200,14 @@ int main(int argc, char **argv)
     } else if (strcmp(mode, "threads") == 0) {
         print_result("threads_rate_per_us", 0,
                      2 * THREADS * THREAD_ROUNDS / measure(ping_pong_in_threads, &work));
-    } else if (strcmp(mode, "count") == 0 && argc == 4) {
+    } else if (strcmp(mode, "count") == 0 && argc == 5) {
         /* The command reads the fabric's counters while the ranks still hold their memory. */
-        time_steps(ping_pong, &work, parse_count(argv[2]));
-        REQUIRE(rank != 0 || system(argv[3]) == 0, "'%s' failed", argv[3]);
+        work.size = MIN(parse_count(argv[2]), LARGEST);
+        time_steps(ping_pong, &work, parse_count(argv[3]));
+        REQUIRE(rank != 0 || system(argv[4]) == 0, "'%s' failed", argv[4]);
         MPI_Barrier(MPI_COMM_WORLD);
     } else {
-        fail("usage: speed pair|windows|group|threads|count ROUNDS COMMAND");
+        fail("usage: speed pair|windows|group|threads|count BYTES ROUNDS COMMAND");
     }
     free(work.out);
     free(work.in);
