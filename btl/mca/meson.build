@@ -42,3 +42,4 @@ component = shared_module(
   install: true,
   install_dir: component_dir,
 )
+install_man('btl_verbs.7')
