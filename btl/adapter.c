@@ -21,6 +21,7 @@ enum {
     FEWEST_PEERS = 16,     /* room for some that are spawned later */
     MOST_PEERS = 4096,     /* beyond these, the completion queue grows no more */
     COMPLETION_SIZE = 128, /* the usual 64 bytes, and a driver may round the count up to double */
+    LANDMARK_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
 };
 #define REOPEN_INTERVAL (200 * MILLISECOND)
 
@@ -212,6 +213,9 @@ bool adapter_start(struct adapter *adapter)
     if (adapter->abilities.has_srq &&
         !(adapter->shared_receives = receive_queue_open(adapter, NULL)))
         return false;
+    if (adapter->abilities.is_iwarp &&
+        !(adapter->landmark = region_allocate(adapter->transport, 2, LANDMARK_ACCESS, adapter)))
+        return false;
     adapter->state = ADAPTER_STARTED;
     return true;
 }
@@ -225,6 +229,8 @@ void adapter_close(struct adapter *adapter)
     if (adapter->shared_receives)
         receive_queue_close(adapter->shared_receives);
     xrc_close_domain(adapter);
+    if (adapter->landmark)
+        region_close(adapter->transport, adapter->landmark);
     regions_unpin(adapter);
     if (adapter->events)
         async_device_remove(adapter->events);
@@ -235,6 +241,7 @@ void adapter_close(struct adapter *adapter)
     if (adapter->context)
         ibv_close_device(adapter->context);
     adapter->shared_receives = NULL;
+    adapter->landmark = NULL;
     adapter->events = NULL;
     adapter->cq = NULL;
     adapter->pd = NULL;

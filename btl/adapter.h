@@ -28,7 +28,8 @@ struct adapter {
     struct receive_queue *shared_receives; /* NULL: each channel has its own */
     uint8_t index;
     enum adapter_state state;
-    uint32_t generation; /* of its memory keys: rises each time it is opened */
+    uint32_t generation;     /* of its memory keys: rises each time it is opened */
+    struct region *landmark; /* on iWARP: peers read its first byte, and we read into its second */
     unsigned channel_count, piece_count;
     /* The sizes of its queues, within what the device allows. */
     unsigned send_depth, receive_depth, receive_ceiling, datagram_depth, max_pieces, cq_size;

@@ -128,6 +128,14 @@ static uint8_t reads_accepted(const struct channel *channel)
     return MIN(channel->adapter->abilities.attributes.max_qp_rd_atom, MAX_READS);
 }
 
+static struct landmark landmark_of(const struct adapter *adapter)
+{
+    const struct region *own = adapter->landmark;
+
+    return own ? (struct landmark){(uintptr_t)own->address, own->mrs[adapter->index]->rkey}
+               : (struct landmark){0};
+}
+
 struct offer channel_offer(const struct channel *channel, uint32_t epoch)
 {
     struct offer offer = {.epoch = epoch,
@@ -139,7 +147,8 @@ struct offer channel_offer(const struct channel *channel, uint32_t epoch)
                           .max_reads = reads_accepted(channel),
                           .has_alternate = channel->own_alternate.is_loaded ||
                                            channel->own_alternate.is_proposed,
-                          .alternate = channel->own_alternate.path};
+                          .alternate = channel->own_alternate.path,
+                          .landmark = landmark_of(channel->adapter)};
 
     if (channel->xrc.trunk)
         trunk_complete_offer(channel, &offer);
@@ -181,6 +190,7 @@ int channel_connect(struct channel *channel, const struct path *path, const stru
     channel->mtu = link.mtu;
     channel->max_reads = link.reads_out;
     channel->peer_key = htole32(peer->key);
+    channel->peer_landmark = peer->landmark;
     channel->peer_generation = peer->generation;
     channel->max_message =
         MIN(path_local(endpoint, path)->max_message, path_remote(endpoint, path)->max_message);
@@ -318,6 +328,7 @@ void channel_post(struct channel *channel, struct ibv_send_wr *request)
     channel->xrc.last_posted = channel->slots->posted;
     if (request->send_flags & IBV_SEND_SIGNALED)
         channel->xrc.last_signalled = channel->slots->signalled = channel->slots->posted;
+    channel->reads += request->opcode == IBV_WR_RDMA_READ && channel->adapter->abilities.is_iwarp;
     channel->rail->bytes += request->sg_list->length;
     /* The budget counted on this slot. */
     channel->endpoint->budget = 0;
@@ -325,20 +336,26 @@ void channel_post(struct channel *channel, struct ibv_send_wr *request)
         channel_post_failed(channel);
 }
 
-/* On iWARP a completion means only that the request has left. A read's follows the peer's answer.
+/*
+ * On iWARP a completion means only that the request has left. A read's follows the peer's answer.
+ * It is of one byte, as a busy Soft-iWARP answers an empty read with another request's buffer.
  */
 uint32_t channel_prove_delivery(struct channel *channel)
 {
-    /* Nothing is read, so no key is checked; but some adapters refuse a key of 0. */
-    struct ibv_sge nothing = {.lkey = 1};
-    struct ibv_send_wr read = {.sg_list = &nothing,
-                               .num_sge = 1,
-                               .opcode = IBV_WR_RDMA_READ,
-                               .send_flags = IBV_SEND_SIGNALED,
-                               .wr.rdma.rkey = 1};
+    const struct region *own = channel->adapter->landmark;
 
-    if (channel->adapter->abilities.is_iwarp)
+    if (own) {
+        struct ibv_sge byte = {(uintptr_t)own->address + 1, 1,
+                               own->mrs[channel->adapter->index]->lkey};
+        struct ibv_send_wr read = {
+            .sg_list = &byte,
+            .num_sge = 1,
+            .opcode = IBV_WR_RDMA_READ,
+            .send_flags = IBV_SEND_SIGNALED,
+            .wr.rdma = {channel->peer_landmark.address, channel->peer_landmark.key}};
+
         channel_post(channel, &read);
+    }
     return channel->slots->posted;
 }
 
@@ -376,14 +393,30 @@ bool channel_post_note(struct channel *channel, const struct control *note, bool
     return true;
 }
 
-void channel_complete_send(struct channel *channel, uint32_t position)
+/* Soft-iWARP completes a request as it leaves, ahead of earlier reads that await their answers. */
+static uint32_t completed_in_order(struct channel *channel, uint32_t position, bool is_read)
+{
+    if ((int32_t)(position - channel->newest_completion) > 0)
+        channel->newest_completion = position;
+    channel->reads -= is_read;
+    if (channel->reads == 0)
+        return channel->newest_completion;
+    return is_read ? position : channel->slots->completed;
+}
+
+void channel_complete_send(struct channel *channel, const struct ibv_wc *completion)
 {
     struct endpoint *endpoint = channel->endpoint;
     struct buffer **note = &channel->notes;
+    uint32_t position =
+        channel->slots->completed +
+        ((work_index_of(completion->wr_id) - channel->slots->completed) & WORK_INDEX_MASK);
 
     if (channel->xrc.trunk && channel_free_slots(channel) == 0)
         trunk_wake(channel->xrc.trunk);
-    channel->slots->completed += (position - channel->slots->completed) & WORK_INDEX_MASK;
+    if (channel->adapter->abilities.is_iwarp)
+        position = completed_in_order(channel, position, completion->opcode == IBV_WC_RDMA_READ);
+    channel->slots->completed = position;
     while (*note && !channel_has_completed(channel, (*note)->position))
         note = &(*note)->next;
     release_notes(note);

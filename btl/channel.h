@@ -63,6 +63,8 @@ struct channel {
     struct ibv_qp *receiver; /* `qp`, but for XRC, and for a process that calls itself on iWARP */
     struct receive_queue *private_receives;
     struct call *call; /* with rdma_cm */
+    struct landmark peer_landmark;
+    uint32_t reads, newest_completion; /* on iWARP: reads under way, and what has overtaken them */
     struct queue_pair_owner owner;
     struct path path;
     struct alternate own_alternate, *alternate;
@@ -112,17 +114,22 @@ void channel_post_failed(struct channel *channel);
 uint32_t channel_prove_delivery(struct channel *channel);
 /* Returns false if there is no room for it just now. */
 bool channel_post_note(struct channel *channel, const struct control *note, bool signalled);
-void channel_complete_send(struct channel *channel, uint32_t position);
+void channel_complete_send(struct channel *channel, const struct ibv_wc *completion);
 
 static inline uint32_t channel_free_slots(const struct channel *channel)
 {
     return channel->adapter->send_depth - (channel->slots->posted - channel->slots->completed);
 }
 
-/* Whether there are slots for a request and for channel_prove_delivery. */
+/*
+ * Whether there is room for a request and for channel_prove_delivery. Soft-iWARP answers no read
+ * while one of its own waits for its turn, so two ends with too many would wait for ever.
+ */
 static inline bool channel_can_prove(const struct channel *channel)
 {
-    return channel_free_slots(channel) > channel->adapter->abilities.is_iwarp;
+    return channel->adapter->abilities.is_iwarp
+               ? channel_free_slots(channel) > 1 && channel->reads < channel->max_reads
+               : channel_free_slots(channel) > 0;
 }
 
 /* How many more requests may go unsignalled. So a full queue always has a completion coming. */

@@ -8,6 +8,15 @@
 
 enum { EVENTS_PER_RUN = 256, RESOLVE_MILLISECONDS = 2000, IPV4_AT = 12 };
 
+/* librdmacm keeps a device open until it lists them again, and the removal may wait for that. */
+static void release_removed_devices(void)
+{
+    struct ibv_context **devices = rdma_get_devices(NULL);
+
+    if (devices)
+        rdma_free_devices(devices);
+}
+
 static void read_events(void *argument)
 {
     struct transport *transport = argument;
@@ -23,6 +32,8 @@ static void read_events(void *argument)
         }
         rdma_ack_cm_event(raw);
         user->handle(user, &event);
+        if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL)
+            release_removed_devices();
     }
 }
 

@@ -30,6 +30,7 @@
 #include "btl/connect.h"
 #include "btl/goodbye.h"
 #include "btl/path.h"
+#include "btl/rdmacm.h"
 #include "btl/ring.h"
 #include "btl/send.h"
 #include "btl/transfer.h"
@@ -379,6 +380,7 @@ void link_confirm(struct channel *channel)
     if (link->flaps > 0)
         link->held_until =
             link->changed_at + (HOLD_DOWN << MIN(link->flaps - 1, (unsigned)MAX_HOLD_DOUBLINGS));
+    rdmacm_note_ready(channel);
     connect_note_ready(channel);
     if (!endpoint->stream)
         choose_stream(endpoint);

@@ -170,7 +170,7 @@ static NOINLINE int handle_completions(struct adapter *adapter, const struct ibv
         else if (type == WORK_RECEIVE || !channel)
             handle_receive(adapter, channel, completion);
         else if (completion->status == IBV_WC_SUCCESS)
-            channel_complete_send(channel, work_index_of(completion->wr_id));
+            channel_complete_send(channel, completion);
         else
             link_completion_error(channel, completion->status);
     }

@@ -15,6 +15,13 @@ enum { ROUTE_MILLISECONDS = 2000 };
 
 enum call_state { CALL_RESOLVING, CALL_RINGING, CALL_INCOMING, CALL_ANSWERED };
 
+/* iWARP's private data has room for more than a greeting. */
+struct __attribute__((packed)) long_greeting {
+    uint8_t greeting[WIRE_MAX_GREETING];
+    __le64 landmark_address;
+    __le32 landmark_key;
+};
+
 struct call {
     struct cm_user user;
     struct channel *channel;
@@ -52,9 +59,32 @@ void rdmacm_hang_up(struct call *call)
     free(call);
 }
 
+/*
+ * Only on iWARP is the call the connection. Elsewhere it ends with the handshake: hanging up after
+ * a fault would send from an address that is gone, which leaves Soft-RoCE deaf to all later calls.
+ */
+static void end_finished_call(struct channel *channel)
+{
+    if (channel->call && channel->state == CHANNEL_READY && !is_iwarp(channel->call)) {
+        rdmacm_hang_up(channel->call);
+        channel->call = NULL;
+    }
+}
+
+void rdmacm_note_ready(struct channel *channel)
+{
+    /* The caller is ready first, so it waits for the other end to hang up. */
+    if (channel->call && channel->call->request.type != PACKET_REQUEST)
+        end_finished_call(channel);
+}
+
 /* Before the channel is ready this is silent, and connect.c places the next call. */
 static void give_up(struct channel *channel, const char *cause)
 {
+    char ends[ENDPOINT_TEXT_SIZE];
+
+    log_verbose(&channel->adapter->transport->log, "the call between %s ended: %s",
+                endpoint_describe(channel->endpoint, &channel->path, ends), cause);
     link_fault(channel, cause);
     connect_soon(channel->endpoint);
 }
@@ -64,10 +94,12 @@ static int greet(int (*verb)(struct rdma_cm_id *, struct rdma_conn_param *), str
                  const struct channel *channel, const struct packet *packet)
 {
     const struct ibv_qp *qp = verb == rdma_accept ? channel->receiver : channel->qp;
-    uint8_t greeting[WIRE_MAX_GREETING];
+    struct long_greeting data = {.landmark_address = htole64(packet->offer.landmark.address),
+                                 .landmark_key = htole32(packet->offer.landmark.key)};
+    size_t length = wire_encode_greeting(packet, data.greeting);
     struct rdma_conn_param parameters = {
-        .private_data = greeting,
-        .private_data_len = wire_encode_greeting(packet, greeting),
+        .private_data = &data,
+        .private_data_len = channel->adapter->abilities.is_iwarp ? sizeof data : length,
         .responder_resources = packet->offer.max_reads,
         .initiator_depth = channel->max_reads,
         .retry_count = RETRY_COUNT,
@@ -79,13 +111,27 @@ static int greet(int (*verb)(struct rdma_cm_id *, struct rdma_conn_param *), str
     return verb(id, &parameters);
 }
 
+static bool read_greeting(const struct rail *rail, const struct cm_event *event,
+                          struct packet *packet)
+{
+    struct long_greeting data;
+
+    if (!wire_decode_greeting(event->data, event->length, packet))
+        return false;
+    if (!rail->adapter->abilities.is_iwarp)
+        return true;
+    memcpy(&data, event->data, sizeof data);
+    packet->offer.landmark =
+        (struct landmark){le64toh(data.landmark_address), le32toh(data.landmark_key)};
+    return event->length >= sizeof data;
+}
+
 static bool take_answer(struct call *call, const struct cm_event *event)
 {
     struct channel *channel = call->channel;
     struct packet packet;
 
-    if (!wire_decode_greeting(event->data, event->length, &packet) ||
-        packet.type != PACKET_ACCEPT ||
+    if (!read_greeting(channel->rail, event, &packet) || packet.type != PACKET_ACCEPT ||
         endpoint_for_packet(channel->rail, &packet) != channel->endpoint)
         return false;
     packet.path = call->request.path;
@@ -133,6 +179,8 @@ static void handle_event(struct cm_user *user, const struct cm_event *event)
         call->state = CALL_ANSWERED;
     if (channel->state != CHANNEL_DRAINING && !advance(call, event))
         give_up(channel, rdma_event_str(event->type));
+    else if (event->type == RDMA_CM_EVENT_DISCONNECTED || event->type == RDMA_CM_EVENT_REJECTED)
+        end_finished_call(channel);
 }
 
 static struct call *add_call(struct channel *channel)
@@ -147,6 +195,8 @@ static struct call *add_call(struct channel *channel)
 static bool place_call(struct channel *channel, const struct packet *request)
 {
     struct endpoint *endpoint = channel->endpoint;
+
+    errno = ENETDOWN;
     struct call *call = path_is_usable(endpoint, &request->path) ? add_call(channel) : NULL;
 
     if (!call || !(call->id = cm_create_id(endpoint->transport, &call->user)))
@@ -156,7 +206,7 @@ static bool place_call(struct channel *channel, const struct packet *request)
                       path_remote(endpoint, &request->path)->qpn) == 0;
 }
 
-/* Returns false if the call has failed. */
+/* Returns false, with errno set, if the call has failed. */
 static bool say(struct channel *channel, const struct packet *packet)
 {
     struct call *call = channel->call;
@@ -168,6 +218,7 @@ static bool say(struct channel *channel, const struct packet *packet)
             return false;
         call->state = CALL_ANSWERED;
     }
+    errno = ETIMEDOUT;
     return channel->state != CHANNEL_OFFERED || rdmacm_is_ringing(call) ||
            transport_now(channel->adapter->transport) - call->heard_at < PATIENCE;
 }
@@ -180,7 +231,7 @@ static void send_packet(struct endpoint *endpoint, const struct packet *packet,
 
     struct channel *channel = link_find(endpoint, &packet->path)->channel;
     if (!say(channel, packet))
-        give_up(channel, "the call failed");
+        give_up(channel, strerror(errno));
 }
 
 /* The route and the numbers are rdma_cm's. Timeouts stay ours: its own take a minute. */
@@ -267,10 +318,9 @@ void rdmacm_receive_call(struct rail *rail, const struct cm_event *event)
 {
     struct listeners *listeners = rail->listeners;
     struct packet packet;
-    struct endpoint *endpoint =
-        wire_decode_greeting(event->data, event->length, &packet) && packet.type == PACKET_REQUEST
-            ? endpoint_for_packet(rail, &packet)
-            : NULL;
+    struct endpoint *endpoint = read_greeting(rail, event, &packet) && packet.type == PACKET_REQUEST
+                                    ? endpoint_for_packet(rail, &packet)
+                                    : NULL;
 
     listeners->incoming = event->id;
     if (!endpoint)

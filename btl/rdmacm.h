@@ -13,6 +13,7 @@ struct call;
 void rdmacm_receive_call(struct rail *rail, const struct cm_event *event);
 /* On iWARP, hanging up before the peer has answered would block. `call` may be NULL. */
 bool rdmacm_is_ringing(const struct call *call);
+void rdmacm_note_ready(struct channel *channel);
 void rdmacm_hang_up(struct call *call);
 
 #endif

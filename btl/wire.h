@@ -96,6 +96,12 @@ struct path {
     union ibv_gid local_gid, remote_gid;
 };
 
+/* On iWARP: a byte that the peer reads to learn that its earlier requests have arrived. */
+struct landmark {
+    uint64_t address;
+    uint32_t key;
+};
+
 /* One end's half of a channel. */
 struct offer {
     uint32_t epoch, key, qpn, psn, generation;
@@ -107,6 +113,7 @@ struct offer {
         uint32_t target;  /* the receiver that the trunk is connected to, or 0 */
         struct path path; /* of the trunk, if it has a target */
     } xrc;
+    struct landmark landmark; /* follows the greeting, where there is room for it */
 };
 
 enum packet_type { PACKET_PING = 1, PACKET_PONG, PACKET_REQUEST, PACKET_ACCEPT, PACKET_REFUSE };
