@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "btl/connect.h"
 #include "btl/link.h"
@@ -11,7 +12,7 @@
 
 /* The kernel would repeat a call for over a minute, while another path might work. */
 #define PATIENCE (4 * SECOND)
-enum { ROUTE_MILLISECONDS = 2000 };
+enum { ROUTE_MILLISECONDS = 2000, SOFT_IWARP_VENDOR = 0x626d74 };
 
 enum call_state { CALL_RESOLVING, CALL_RINGING, CALL_INCOMING, CALL_ANSWERED };
 
@@ -30,6 +31,8 @@ struct call {
     enum call_state state;
     uint64_t heard_at; /* the last event */
     struct packet request;
+    async_id knock; /* watches `knocker`, if not 0 */
+    int knocker;
 };
 
 static bool is_iwarp(const struct call *call)
@@ -48,8 +51,18 @@ static void reject(struct rdma_cm_id *id)
     rdma_destroy_id(id);
 }
 
+static void stop_knocking(struct call *call)
+{
+    if (!call->knock)
+        return;
+    async_remove(call->channel->adapter->transport->base, call->knock, false);
+    close(call->knocker);
+    call->knock = 0;
+}
+
 void rdmacm_hang_up(struct call *call)
 {
+    stop_knocking(call);
     if (call->far_end)
         rdma_destroy_id(call->far_end);
     if (call->state == CALL_INCOMING)
@@ -139,6 +152,48 @@ static bool take_answer(struct call *call, const struct cm_event *event)
     return channel->state == CHANNEL_READY;
 }
 
+static bool ring(struct call *call)
+{
+    if (greet(rdma_connect, call->id, call->channel, &call->request) != 0)
+        return false;
+    call->state = CALL_RINGING;
+    return true;
+}
+
+static void hear_knock(void *argument)
+{
+    struct call *call = argument;
+    int error = 0;
+
+    getsockopt(call->knocker, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+    stop_knocking(call);
+    if (call->channel->state != CHANNEL_DRAINING && (error || !ring(call)))
+        give_up(call->channel, strerror(error ? error : errno));
+}
+
+/*
+ * Soft-iWARP's rdma_connect blocks until TCP has connected, for up to two minutes on a dead path.
+ * So a socket of ours, which does not block, tries the same addresses first.
+ */
+static bool knock(struct call *call)
+{
+    const struct sockaddr *to = rdma_get_peer_addr(call->id);
+    union socket_address from;
+
+    memcpy(&from, rdma_get_local_addr(call->id), sizeof from);
+    from.ipv4.sin_port = 0; /* where IPv6 has it too */
+    call->knocker = socket(to->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (call->knocker < 0)
+        return false;
+    if (bind(call->knocker, &from.any, sizeof from) == 0 &&
+        (connect(call->knocker, to, sizeof from) == 0 || errno == EINPROGRESS))
+        call->knock = async_watch_add(call->channel->adapter->transport->base, call->knocker,
+                                      ASYNC_WRITABLE, hear_knock, call);
+    if (!call->knock)
+        close(call->knocker);
+    return call->knock;
+}
+
 /* Returns false if the call has failed. */
 static bool advance(struct call *call, const struct cm_event *event)
 {
@@ -149,10 +204,8 @@ static bool advance(struct call *call, const struct cm_event *event)
         return strcmp(ibv_get_device_name(call->id->verbs->device), channel->adapter->name) == 0 &&
                rdma_resolve_route(call->id, ROUTE_MILLISECONDS) == 0;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        if (greet(rdma_connect, call->id, channel, &call->request) != 0)
-            return false;
-        call->state = CALL_RINGING;
-        return true;
+        return channel->adapter->abilities.attributes.vendor_id == SOFT_IWARP_VENDOR ? knock(call)
+                                                                                     : ring(call);
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED:
         /* The end that answered waits for a message: on iWARP the caller must speak first. */
