@@ -27,3 +27,16 @@ install_data(
   install_mode: 'rwxr-xr-x',
 )
 install_man('btl-verbs-mpirun.1')
+
+report_programs_dir = get_option('libexecdir') / 'btl-verbs'
+configure_file(
+  input: 'btl-verbs-report.in',
+  output: 'btl-verbs-report',
+  configuration: {
+    'PROGRAMS_FROM_HERE': prefix_from_bindir / report_programs_dir,
+    'VERSION': meson.project_version(),
+  },
+  install_dir: get_option('bindir'),
+  install_mode: 'rwxr-xr-x',
+)
+install_man('btl-verbs-report.1')

@@ -1,4 +1,10 @@
-executable('speed', 'speed.c', dependencies: mpi_support)
+executable(
+  'speed',
+  'speed.c',
+  dependencies: mpi_support,
+  install: true,
+  install_dir: report_programs_dir,
+)
 executable('event-latency', 'event_latency.c', dependencies: [mpi_support, ibverbs])
 
 if cc.has_header('valgrind/callgrind.h')

@@ -1,6 +1,6 @@
 /*
- * speed pair|windows|group|threads|count BYTES ROUNDS COMMAND: times MPI operations, over any
- * transport. Rank 0 prints lines of "NAME VALUE"; measures.py runs it.
+ * speed pair [LARGEST]|windows|group|threads|count BYTES ROUNDS COMMAND: times MPI operations, over
+ * any transport. Rank 0 prints lines of "NAME VALUE"; measures.py runs it.
  */
 #include <pthread.h>
 #include <stdlib.h>
@@ -97,7 +97,7 @@ static double measure_fresh(int size)
     return elapsed / FRESH_ROUNDS * 1e6;
 }
 
-static void measure_pair(struct work *work)
+static void measure_pair(struct work *work, long largest)
 {
     double start = MPI_Wtime();
 
@@ -106,7 +106,7 @@ static void measure_pair(struct work *work)
     print_result("message_rate_per_us", 0, IN_FLIGHT / measure(stream, work));
     print_result("resident_kib", 0, process_status("VmRSS"));
 
-    for (work->size = 1; work->size <= LARGEST; work->size *= 2) {
+    for (work->size = 1; work->size <= MIN(largest, LARGEST); work->size *= 2) {
         fill(work->out, work->size, seed_of(rank, !rank, work->size));
         print_result("latency_us", work->size, measure(ping_pong, work) / 2);
         verify(work->in, work->size, seed_of(!rank, rank, work->size), "a message");
@@ -191,7 +191,7 @@ int main(int argc, char **argv)
     start_mpi(strcmp(mode, "threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     REQUIRE(ranks == 2 || strcmp(mode, "group") == 0, "only 'group' takes more than two ranks");
     if (strcmp(mode, "pair") == 0) {
-        measure_pair(&work);
+        measure_pair(&work, argc > 2 ? parse_count(argv[2]) : LARGEST);
     } else if (strcmp(mode, "windows") == 0) {
         measure_windows(&work);
     } else if (strcmp(mode, "group") == 0) {
@@ -207,7 +207,7 @@ int main(int argc, char **argv)
         REQUIRE(rank != 0 || system(argv[4]) == 0, "'%s' failed", argv[4]);
         MPI_Barrier(MPI_COMM_WORLD);
     } else {
-        fail("usage: speed pair|windows|group|threads|count BYTES ROUNDS COMMAND");
+        fail("usage: speed pair [LARGEST]|windows|group|threads|count BYTES ROUNDS COMMAND");
     }
     free(work.out);
     free(work.in);

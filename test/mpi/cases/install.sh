@@ -130,4 +130,6 @@ works_without_the_checkout() {
     expect_quiet
     softib run -- btl-verbs-pingpong --list >list
     grep -q softib0 list
+    report_ends_with 0 softib run --hosts 2 -- btl-verbs-report localhost localhost -p "$(spare_port)"
+    expect_steps 'conformance on localhost +skipped: the suite is missing' 'benchmark +passed'
 }

@@ -31,7 +31,7 @@ install_from() {
 expect_working() {
     local name mpirun=$1/bin/btl-verbs-mpirun fabric=("$1/bin/softib" run --hosts 2 --)
     rm -rf origin
-    for name in btl-verbs-mpirun btl-verbs-pingpong softib; do
+    for name in btl-verbs-mpirun btl-verbs-pingpong btl-verbs-report softib; do
         compgen -G "$1/share/man/man1/$name.1*" || fail "$name has no manual"
     done
     "$mpirun" --print-env >settings

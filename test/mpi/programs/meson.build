@@ -31,7 +31,13 @@ if mpi.version().version_compare('>=5')
 endif
 
 foreach name, sources : mpi_sources
-  executable(name, sources, dependencies: mpi_support)
+  executable(
+    name,
+    sources,
+    dependencies: mpi_support,
+    install: name == 'mpi-check',
+    install_dir: report_programs_dir,
+  )
 endforeach
 executable('meets-failure', 'meets_failure.c', dependencies: [mpi_support, ibverbs])
 shared_module('other-series', 'other_series.c', dependencies: mpi, name_prefix: '')
