@@ -15,8 +15,8 @@ test_case installed -- installed_on_both_hosts
 test_case events -- real_events
 test_case fault-port-down -- either_rail_goes_down
 test_case fault-silent-loss -- either_rail_drops_everything
-test_case fault-only-rail -- only_rail_fails 1 10
-soak_case 600 fault-only-rail-long -- only_rail_fails 120
+test_case fault-only-rail --rewires -- only_rail_fails 1 10
+soak_case 600 fault-only-rail-long --rewires -- only_rail_fails 120
 soak_case 1200 flood -- checks 2 flood
 soak_case 3000 spawn-100 -- spawn_rounds 100
 if is_openmpi5; then
@@ -126,7 +126,6 @@ only_rail_fails() {
     done
     survive "the address returns 3 s late" return_at_another_index
     stop_traffic
-    restore_rails
     expect_used repairs
     expect "the notices of waiting" "$(count_messages waiting)" -gt 0
     expect "the notices of resuming" "$(count_messages resumed)" -eq "$(count_messages waiting)"

@@ -10,9 +10,11 @@ on_both() {
     bash -c "$*" && on node1 "$*"
 }
 
+clear_losses='tc qdisc replace dev rail0 root netem && tc qdisc replace dev rail1 root netem'
+
 # Adding a queueing discipline under traffic can itself fail a queue pair, so it is there already.
 prepare_rails() {
-    on_both 'tc qdisc add dev rail0 root netem && tc qdisc add dev rail1 root netem'
+    on_both "$clear_losses"
 }
 
 # set_link HOST_NUMBER RAIL_NUMBER up|down
@@ -25,16 +27,27 @@ set_loss() {
     on_both tc qdisc change dev "rail$1" root netem loss "$2%"
 }
 
+# use_driver rxe|siw: on every rail of both hosts.
+use_driver() {
+    [ -e "/sys/class/infiniband/${1}0" ] || on_both use-driver "$1"
+}
+
+# restore_rails rxe|siw: undoes whatever a case may have done to the network and the devices.
 restore_rails() {
     local host rail
     for host in 0 1; do
+        # In batches, since every process costs the emulator a tenth of a second.
         for rail in 0 1; do
-            on "node$host" "ip -4 address flush dev rail$rail;" \
-                "ip address add $(address_of "$host" "$rail") dev rail$rail;" \
-                "tc qdisc change dev rail$rail root netem loss 0%;" \
-                "ip link set rail$rail mtu 4200 up"
-        done
+            echo "address flush dev rail$rail scope global"
+            echo "address add $(address_of "$host" "$rail") dev rail$rail"
+            echo "link set rail$rail mtu 4200 up"
+        done >"restore$host.ip"
+        on "node$host" "[ ! -e /sys/class/net/tagged ] || ip link delete tagged;" \
+            "[ ! -e /run/netns/router ] || { ip -n router link delete outer;" \
+            "ip link delete routed; ip netns delete router; };" \
+            "ip -batch restore$host.ip; $clear_losses; use-driver $1" &
     done
+    wait
 }
 
 # By the kernel's count, not the component's.

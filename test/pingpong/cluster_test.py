@@ -74,6 +74,23 @@ class Kernel(ClusterCase):
         self.assertIn("all data was right", text)
 
 
+class ThroughRdmaCm(ClusterCase):
+    def expect_measured(self, device: str, *arguments: str) -> None:
+        server = self.remote_server(*arguments)
+        report = self.tool("--json", "--port", server.port, "--iterations", "10", *arguments,
+                           "node1").expect("healthy")
+        self.assert_measured(report)
+        self.assertEqual([(rail["client_port"], rail["result"]) for rail in report["rails"]],
+                         [(f"{device}0:1", "ok"), (f"{device}1:1", "ok")])
+        server.expect_exit("healthy")
+
+    def test_soft_roce(self) -> None:
+        self.expect_measured("rxe", "--set", "connect=rdmacm")
+
+    def test_soft_iwarp(self) -> None:
+        self.expect_measured("siw")
+
+
 class Faults(ClusterCase):
     def test_list_explains_each_gid(self) -> None:
         port = self.tool("--list", "--json", "-d", "rail1", "-x", "1").expect("healthy")["ports"][0]
@@ -107,7 +124,8 @@ class Faults(ClusterCase):
                       server=["-d", "rxe1"])
 
     def test_one_bad_rail(self) -> None:
-        self.change("tc qdisc add dev rail1 root netem loss 100%", "tc qdisc del dev rail1 root")
+        self.change("tc qdisc replace dev rail1 root netem loss 100%",
+                    "tc qdisc replace dev rail1 root netem loss 0%")
         report = self.diagnose("degraded", "bad-rail")
         self.assertEqual([rail["result"] for rail in report["rails"]], ["ok", "dead-path"])
 
@@ -117,8 +135,7 @@ class Faults(ClusterCase):
         self.assertIn("sending 2 KiB between rxe1:1 and rxe1:1", report["findings"][0]["step"])
 
     def test_no_device(self) -> None:
-        self.change("for i in 0 1; do rdma link delete rxe$i; done",
-                    "for i in 0 1; do rdma link add rxe$i type rxe netdev rail$i; done")
+        self.change("for i in 0 1; do rdma link delete rxe$i; done", "use-driver rxe")
         self.diagnose("failed", "no-device")
 
 

@@ -103,6 +103,11 @@ expect_carried() {
     expect_used 'bytes_[^=]*'
 }
 
+# expect_connected_by ud|rdmacm
+expect_connected_by() {
+    expect "the way of connecting" "$(counters connect | sort -u)" = "$1"
+}
+
 # mpirun races with its own remote shell to set a process group, and warns when it loses.
 expect_quiet() {
     ! grep -vE '^btl_verbs stats: |plm:(rsh|ssh): Warning: setpgid' err ||

@@ -43,6 +43,15 @@ void check_incast(long messages)
         send_checked(incast_size(i), seed_of(rank, 0, i), 0, MPI_COMM_WORLD);
 }
 
+void check_late_receiver(long seconds)
+{
+    int peer = partner();
+
+    if (rank > peer)
+        sleep(seconds);
+    converse(peer, rank < peer, 0, MPI_COMM_WORLD);
+}
+
 /* The sender returns to MPI only when the receiver has had everything. */
 static void burst_and_leave(long messages, size_t size)
 {

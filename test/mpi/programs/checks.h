@@ -7,7 +7,7 @@
 typedef void check_function(long amount);
 
 check_function check_sizes, check_flood, check_datatypes, check_huge;
-check_function check_incast, check_absent_sender, check_staggered_exit;
+check_function check_incast, check_late_receiver, check_absent_sender, check_staggered_exit;
 check_function check_events, check_backlog;
 check_function check_read_only, check_remap, check_fork, check_many_buffers, check_freed_buffers;
 check_function check_trim, check_half_released, check_late_ucx, check_lost_hook;

@@ -18,6 +18,7 @@ static const struct check checks[] = {
     {"datatypes", check_datatypes, 20000, "non-contiguous types of up to AMOUNT blocks"},
     {"huge", check_huge, 4097, "one message of AMOUNT MiB"},
     {"incast", check_incast, 200, "AMOUNT messages from each to a sleeper; name it first"},
+    {"late-receiver", check_late_receiver, 5, "a peer is AMOUNT seconds late; name it first"},
     {"absent-sender", check_absent_sender, 150, "bursts up to AMOUNT arrive with no sender in MPI"},
     {"events", check_events, 1, "AMOUNT device events, caused from outside, wait for progress"},
     {"backlog", check_backlog, 200, "AMOUNT messages to a sleeper raise an event; name it first"},

@@ -47,6 +47,8 @@ softib_conformance = executable(
   'conformance_transfers.c',
   'real_time.c',
   dependencies: softib_peer,
+  install: true,
+  install_dir: report_programs_dir,
 )
 foreach profile : ['modern', 'roce', 'unordered']
   test(
@@ -100,16 +102,6 @@ test(
   depends: softib,
   protocol: 'tap',
   suite: 'softib-clients',
-  is_parallel: false,
-  timeout: 900,
-)
-
-test(
-  'softib-conformance-soft-roce',
-  find_program(meson.project_source_root() / 'scripts/cluster'),
-  args: ['-n', '1', '-t', '240', '-w', meson.current_build_dir(), softib_conformance.full_path()],
-  depends: softib_conformance,
-  suite: ['cluster', 'soft-roce'],
   is_parallel: false,
   timeout: 900,
 )
