@@ -330,19 +330,31 @@ void endpoint_connect(struct endpoint *endpoint, bool all_rails)
     }
 }
 
+static void explain_choice(const struct channel *channel)
+{
+    const struct endpoint *endpoint = channel->endpoint;
+    const struct transport *transport = endpoint->transport;
+    const struct path *chosen = &channel->path;
+    struct path paths[MAX_PATHS_FROM_RAIL];
+    char text[PATH_TEXT_SIZE];
+
+    log_verbose(&transport->log, "connected %s, MTU %d, timeout %u",
+                path_describe(endpoint, chosen, text), 128 << channel->mtu, channel->timeout);
+    for (unsigned rail = 0; rail < transport->rail_count; rail++)
+        for (unsigned count = paths_from(endpoint, rail, paths), i = 0; i < count; i++)
+            if (!path_equal(&paths[i], chosen) && paths[i].lid_offset == 0)
+                log_verbose(&transport->log, "not chosen: %s: %s",
+                            path_describe(endpoint, &paths[i], text),
+                            path_drawback(endpoint, &paths[i], chosen));
+}
+
 void connect_note_ready(struct channel *channel)
 {
     struct endpoint *endpoint = channel->endpoint;
-    const struct path *path = &channel->path;
-    char ends[ENDPOINT_TEXT_SIZE], local[INET6_ADDRSTRLEN], remote[INET6_ADDRSTRLEN];
 
     contact_of(endpoint)->is_wanted = contact_of(endpoint)->was_connected = true;
     contact_of(endpoint)->round = 0;
     start_timer(endpoint, FIRST_PAUSE);
-    log_verbose(&endpoint->transport->log,
-                "connected %s: %s from %s to %s, MTU %d, timeout %u. Other paths rank lower (by "
-                "kind of address, subnet, locality and speed), or have not answered",
-                endpoint_describe(endpoint, path, ends), gid_kind_name(path->gid_kind),
-                gid_format(&path->local_gid, local), gid_format(&path->remote_gid, remote),
-                128 << channel->mtu, channel->timeout);
+    if (endpoint->transport->log.level >= LOG_LEVEL_VERBOSE)
+        explain_choice(channel);
 }

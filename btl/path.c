@@ -1,5 +1,6 @@
 #include "btl/path.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum { HOP_LIMIT = 255 };
@@ -87,11 +88,40 @@ uint64_t path_rank(const struct endpoint *endpoint, const struct path *path)
     rank = rank << 3 | (GID_KINDS - path->gid_kind);
     rank = rank << 1 | path_in_one_subnet(endpoint, path);
     rank = rank << 2 | (!!(local->flags & RAIL_NEAR) + !!(remote->flags & RAIL_NEAR));
-    rank = rank << 32 | MIN(local->megabits, remote->megabits);
+    rank = rank << 32 | path_speed(endpoint, path);
     /* Sites cable the same port of every host to the same switch. */
     rank = rank << 1 | (path->local_rail == path->remote_rail);
     rank = rank << 5 | (2 * MAX_RAILS - path->local_rail - path->remote_rail);
     return rank << 2 | (WIRE_MAX_LID_OFFSET - path->lid_offset);
+}
+
+const char *path_drawback(const struct endpoint *endpoint, const struct path *path,
+                          const struct path *chosen)
+{
+    if (!(path_remote(endpoint, path)->flags & RAIL_WORKS))
+        return "the peer's port does not work";
+    if (path_rank(endpoint, path) > path_rank(endpoint, chosen))
+        return "it has not answered, or carries another connection";
+    if (path->gid_kind != chosen->gid_kind)
+        return "its kind of address ranks lower";
+    if (path_in_one_subnet(endpoint, path) != path_in_one_subnet(endpoint, chosen))
+        return "its ends are in different subnets";
+    if (path_is_near(endpoint, path) != path_is_near(endpoint, chosen))
+        return "an adapter is far from its rank";
+    if (path_speed(endpoint, path) < path_speed(endpoint, chosen))
+        return "it is slower";
+    return "it is no better, and comes later";
+}
+
+const char *path_describe(const struct endpoint *endpoint, const struct path *path,
+                          char text[PATH_TEXT_SIZE])
+{
+    char ends[ENDPOINT_TEXT_SIZE], local[INET6_ADDRSTRLEN], remote[INET6_ADDRSTRLEN];
+
+    snprintf(text, PATH_TEXT_SIZE, "%s: %s from %s to %s", endpoint_describe(endpoint, path, ends),
+             gid_kind_name(path->gid_kind), gid_format(&path->local_gid, local),
+             gid_format(&path->remote_gid, remote));
+    return text;
 }
 
 bool path_equal(const struct path *path, const struct path *other)

@@ -4,7 +4,10 @@
 
 #include "btl/endpoint.h"
 
-enum { MAX_PATHS_FROM_RAIL = MAX_RAILS * PORT_MAX_GIDS * PORT_MAX_GIDS };
+enum {
+    MAX_PATHS_FROM_RAIL = MAX_RAILS * PORT_MAX_GIDS * PORT_MAX_GIDS,
+    PATH_TEXT_SIZE = 2 * ENDPOINT_TEXT_SIZE
+};
 
 static inline const struct rail_address *path_local(const struct endpoint *endpoint,
                                                     const struct path *path)
@@ -18,11 +21,21 @@ static inline const struct rail_address *path_remote(const struct endpoint *endp
     return &peer_of(endpoint)->address->rails[path->remote_rail].address;
 }
 
+static inline uint32_t path_speed(const struct endpoint *endpoint, const struct path *path)
+{
+    return MIN(path_local(endpoint, path)->megabits, path_remote(endpoint, path)->megabits);
+}
+
 /* Every path that the addresses allow. Only an answer shows that one works. */
 unsigned paths_from(const struct endpoint *endpoint, unsigned local_rail,
                     struct path paths[MAX_PATHS_FROM_RAIL]);
 /* Higher is better, and the same at both ends. */
 uint64_t path_rank(const struct endpoint *endpoint, const struct path *path);
+/* Why `path` was passed over for `chosen`. */
+const char *path_drawback(const struct endpoint *endpoint, const struct path *path,
+                          const struct path *chosen);
+const char *path_describe(const struct endpoint *endpoint, const struct path *path,
+                          char text[PATH_TEXT_SIZE]);
 bool path_equal(const struct path *path, const struct path *other);
 bool path_in_one_subnet(const struct endpoint *endpoint, const struct path *path);
 bool path_is_near(const struct endpoint *endpoint, const struct path *path);

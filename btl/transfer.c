@@ -110,8 +110,7 @@ static bool has_room(const struct channel *channel)
 
 static uint64_t speed_of(const struct channel *channel)
 {
-    return MIN(path_local(channel->endpoint, &channel->path)->megabits,
-               path_remote(channel->endpoint, &channel->path)->megabits);
+    return path_speed(channel->endpoint, &channel->path);
 }
 
 static void post(struct channel *channel, struct piece *piece)

@@ -19,6 +19,13 @@ foreach name : ['chaos', 'connect', 'flow', 'locality', 'migration', 'repair', '
 endforeach
 
 test(
+  'transport_threads',
+  executable('threads_test', 'threads_test.c', dependencies: simulation),
+  suite: ['unit', 'threads'],
+  timeout: 300,
+)
+
+test(
   'wire',
   executable('wire_test', 'wire_test.c', 'fuzz.c', dependencies: [transport, cmocka]),
   suite: 'unit',

@@ -27,7 +27,9 @@ struct node {
     char notices[16 * KIB], failure[LOG_TEXT_SIZE];
 
     /* Numbered messages, whose content and order every receiver checks. */
-    unsigned sent[MAX_NODES], received[MAX_NODES], queued;
+    _Atomic unsigned sent[MAX_NODES];
+    unsigned received[MAX_NODES], queued;
+    void (*while_receiving)(struct node *node); /* or NULL */
     struct endpoint *endpoints[MAX_NODES];
 };
 

@@ -40,6 +40,8 @@ void node_receive(struct endpoint *from, uint8_t tag, void *payload, size_t leng
     int sender = (int)endpoint_name(from);
     unsigned number = node->received[sender]++;
 
+    if (node->while_receiving)
+        node->while_receiving(node);
     EXPECT((uintptr_t)payload % 8 == 0, "a payload is not aligned");
     EXPECT(number < nodes[sender].sent[node->rank] && tag == (uint8_t)number &&
                has_pattern(payload, length, message_pattern(sender, node->rank, number, length)),

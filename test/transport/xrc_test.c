@@ -164,6 +164,29 @@ static void one_broken_trunk_is_repaired_for_all_on_it_and_harms_no_other(void *
     simulation_end();
 }
 
+/* The sleeper keeps the old receiver alive, so only a fence can shut out the first put's packet. */
+static void a_late_put_finds_the_shared_receiver_stopped(void **state UNUSED)
+{
+    start_connected((struct softib_config){0});
+
+    struct memory source = memory_open(&nodes[0], KIB);
+    struct memory target = memory_open(&nodes[FIRST_REMOTE], KIB);
+    struct tracked_transfer put;
+    nodes[FIRST_REMOTE + 1].is_asleep = true;
+    softib_fail_before_delivery(port_at(0, 0, 1));
+    for (uint64_t version = 1; version <= 2; version++) {
+        fill_pattern(source.data, KIB, version);
+        node_transfer(&nodes[0], FIRST_REMOTE, &put, TRANSFER_PUT, &source, &target, KIB);
+        RUN_UNTIL(put.completions, 5 * SECOND);
+    }
+    assert_int_equal(softib_release_late_packets(), 0);
+    assert_true(has_pattern(target.data, KIB, 2));
+    assert_true(node_counter(&nodes[0], COUNTER_REPLAYED) > 0);
+    memory_close(&nodes[0], &source);
+    memory_close(&nodes[FIRST_REMOTE], &target);
+    simulation_end();
+}
+
 static void port_flaps_migrate_senders_and_receivers(void **state UNUSED)
 {
     start_connected((struct softib_config){.ports = 2});
@@ -254,6 +277,7 @@ int main(void)
         cmocka_unit_test(ranks_leave_in_any_order_and_the_rest_go_on),
         cmocka_unit_test(a_message_to_a_killed_rank_costs_its_neighbours_a_repair),
         cmocka_unit_test(one_broken_trunk_is_repaired_for_all_on_it_and_harms_no_other),
+        cmocka_unit_test(a_late_put_finds_the_shared_receiver_stopped),
         cmocka_unit_test(port_flaps_migrate_senders_and_receivers),
         cmocka_unit_test(another_rank_tends_the_receiver_when_its_owner_has_left),
         cmocka_unit_test(xrc_and_rc_ranks_mix_and_reach_themselves),

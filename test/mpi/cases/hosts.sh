@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Open MPI is told that softib's hosts are hosts. It then adds peers lazily, keeps shared memory
 # within each, and leaves the locks of windows to the component.
-declare top programs
+declare top
 
 test_case hosts-one-sided -- on_two_hosts one_sided hardware 4 windows atomics=10
 test_case hosts-one-sided-by-messages --adapters 2 -- \
@@ -10,8 +10,9 @@ test_case hosts-shared-memory --adapters 2 -- on_two_hosts with_shared_memory
 
 # on_two_hosts FUNCTION ARGUMENT...
 on_two_hosts() {
-    export {OMPI_MCA_plm_rsh,PRTE_MCA_plm_ssh}_agent=$top/test/mpi/lib/pretend-host
-    export {OMPI,PRTE}_MCA_oob_tcp_if_include=lo
+    local agent=$top/test/mpi/lib/pretend-host
+    export OMPI_MCA_plm_rsh_agent=$agent PRTE_MCA_plm_ssh_agent=$agent
+    export OMPI_MCA_oob_tcp_if_include=lo PRTE_MCA_prte_if_include=lo
     # shellcheck disable=SC2034
     placement=(-H 'host0:32,host1:32' --map-by node --bind-to none)
     "$@"

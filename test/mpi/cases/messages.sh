@@ -66,7 +66,8 @@ verbose_explains_choices() {
         expect_said 2 'softib0:1 is used'
         expect_said 2 'softib1:1 is not used: the port is down'
         expect_said 2 'softib2:1 is not used: named in if_exclude'
-        expect_said 2 "connected rank .*$path.*Other paths rank lower"
+        expect_said 2 "connected rank .*$path"
+        expect_said 2 'not chosen: .* RoCE v2 link-local from .*: its kind of address ranks lower'
     done
 }
 
