@@ -167,31 +167,43 @@ static void hear_knock(void *argument)
 
     getsockopt(call->knocker, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
     stop_knocking(call);
-    if (call->channel->state != CHANNEL_DRAINING && (error || !ring(call)))
-        give_up(call->channel, strerror(error ? error : errno));
+    if (call->channel->state == CHANNEL_DRAINING)
+        return;
+    if (error != ECONNREFUSED)
+        give_up(call->channel, strerror(error));
+    else if (!ring(call))
+        give_up(call->channel, strerror(errno));
 }
 
 /*
  * Soft-iWARP's rdma_connect blocks until TCP has connected, for up to two minutes on a dead path.
- * So a socket of ours, which does not block, tries the same addresses first.
+ * So a socket of ours, which does not block, first gets a refusal from the peer's port 0. A knock
+ * at the listener's own port, closed before it is accepted, would make the kernel close that too.
  */
 static bool knock(struct call *call)
 {
-    const struct sockaddr *to = rdma_get_peer_addr(call->id);
-    union socket_address from;
+    union socket_address from, to;
 
     memcpy(&from, rdma_get_local_addr(call->id), sizeof from);
-    from.ipv4.sin_port = 0; /* where IPv6 has it too */
-    call->knocker = socket(to->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    memcpy(&to, rdma_get_peer_addr(call->id), sizeof to);
+    from.ipv4.sin_port = to.ipv4.sin_port = 0; /* where IPv6 has it too */
+    call->knocker = socket(to.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (call->knocker < 0)
         return false;
     if (bind(call->knocker, &from.any, sizeof from) == 0 &&
-        (connect(call->knocker, to, sizeof from) == 0 || errno == EINPROGRESS))
+        (connect(call->knocker, &to.any, sizeof to) == 0 || errno == EINPROGRESS))
         call->knock = async_watch_add(call->channel->adapter->transport->base, call->knocker,
                                       ASYNC_WRITABLE, hear_knock, call);
     if (!call->knock)
         close(call->knocker);
     return call->knock;
+}
+
+/* Not at first contact, which must work where a firewall drops the knock. */
+static bool needs_knock(const struct channel *channel)
+{
+    return channel->adapter->abilities.attributes.vendor_id == SOFT_IWARP_VENDOR &&
+           contact_of(channel->endpoint)->was_connected && !endpoint_is_self(channel->endpoint);
 }
 
 /* Returns false if the call has failed. */
@@ -204,8 +216,7 @@ static bool advance(struct call *call, const struct cm_event *event)
         return strcmp(ibv_get_device_name(call->id->verbs->device), channel->adapter->name) == 0 &&
                rdma_resolve_route(call->id, ROUTE_MILLISECONDS) == 0;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        return channel->adapter->abilities.attributes.vendor_id == SOFT_IWARP_VENDOR ? knock(call)
-                                                                                     : ring(call);
+        return needs_knock(channel) ? knock(call) : ring(call);
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED:
         /* The end that answered waits for a message: on iWARP the caller must speak first. */
