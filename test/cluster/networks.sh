@@ -35,15 +35,15 @@ over_a_vlan() {
     carried_by cat /sys/class/net/tagged/statistics/tx_bytes
 }
 
-ipv6_bytes_sent() {
-    awk '$1 == "Ip6OutOctets" {print $2}' /proc/net/dev_snmp6/rail0
+ipv6_bytes_received() {
+    awk '$1 == "Ip6InOctets" {print $2}' /proc/net/dev_snmp6/rail0
 }
 
 over_ipv6_alone() {
     bare_rail
     ip address add 2001:db8::1/64 dev rail0 nodad
     on node1 ip address add 2001:db8::2/64 dev rail0 nodad
-    carried_by ipv6_bytes_sent
+    carried_by ipv6_bytes_received
 }
 
 # add_addresses HOST_NUMBER ADDRESS...: those with a mask of 32 bits go again, and leave holes.
