@@ -34,6 +34,13 @@ EXPORTED int stat64(const char *file, struct stat64 *buf)
     return fstatat64(AT_FDCWD, stand_in(file), buf, 0);
 }
 
+/* What stat() is in a program built for a C library older than 2.33, as conda-forge's are. */
+int __xstat(int version, const char *file, struct stat *buf);
+EXPORTED int __xstat(int version __attribute__((unused)), const char *file, struct stat *buf)
+{
+    return stat(file, buf);
+}
+
 EXPORTED int access(const char *name, int type)
 {
     return faccessat(AT_FDCWD, stand_in(name), type, 0);

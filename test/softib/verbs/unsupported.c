@@ -75,3 +75,11 @@ EXPORTED struct ibv_dm *ibv_import_dm(UNUSED struct ibv_context *context, UNUSED
 {
     return refuse();
 }
+
+/* Newer than some of the headers that this is built with. */
+int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *port_speed);
+EXPORTED int ibv_query_port_speed(UNUSED struct ibv_context *context, UNUSED uint32_t port_num,
+                                  UNUSED uint64_t *port_speed)
+{
+    return verb_result(EOPNOTSUPP);
+}
