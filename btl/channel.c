@@ -15,9 +15,6 @@
 
 enum { MAX_READS = 16, PSN_MASK = 0xffffff };
 
-/* For the event that says a shared receive is no longer in use. Some devices never send it. */
-#define DRAIN_LIMIT (50 * MILLISECOND)
-
 /* A shared queue that belongs to an XRC domain serves no other queue pair. */
 static struct receive_queue *shared_queue(const struct adapter *adapter)
 {
@@ -70,7 +67,9 @@ static void destroy_queue_pairs(struct channel *channel)
     /* First, as the kernel holds on to the queue pair of a call. */
     if (channel->call)
         rdmacm_hang_up(channel->call);
-    if (channel->receiver && channel->receiver != channel->qp)
+    if (channel->xrc.trunk)
+        xrc_release_receiver(channel);
+    else if (channel->receiver && channel->receiver != channel->qp)
         ibv_destroy_qp(channel->receiver);
     if (channel->xrc.trunk)
         trunk_leave(channel);

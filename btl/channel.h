@@ -9,6 +9,9 @@
 
 struct link;
 
+/* How long a closed channel waits for its last completions. Some devices never say that it has. */
+#define DRAIN_LIMIT (50 * MILLISECOND)
+
 enum channel_state {
     CHANNEL_OFFERED,  /* we have asked, and know nothing of the other end */
     CHANNEL_ACCEPTED, /* connected, but the other end may not be yet */
@@ -74,6 +77,8 @@ struct channel {
         uint32_t peer_srq;
         uint32_t last_posted, last_signalled; /* positions on the trunk */
         bool tends_receiver;                  /* we loaded its alternate path */
+        bool opened_receiver;                 /* another channel created it */
+        bool holds_buffers; /* closed with sends that the adapter may not have read */
     } xrc;
     uint64_t destroy_at;
     TAILQ_ENTRY(channel) draining_entry;

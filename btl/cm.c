@@ -23,7 +23,7 @@ static void read_events(void *argument)
     struct rdma_cm_event *raw;
 
     for (int i = 0; i < EVENTS_PER_RUN && rdma_get_cm_event(transport->cm_events, &raw) == 0; i++) {
-        struct cm_event event = {.type = raw->event, .status = raw->status, .id = raw->id};
+        struct cm_event event = {.type = raw->event, .id = raw->id};
         struct cm_user *user = raw->id->context;
 
         if (raw->param.conn.private_data) {

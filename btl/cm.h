@@ -9,7 +9,6 @@
 /* A copy of an event, which is acknowledged already: the handler may destroy the id. */
 struct cm_event {
     enum rdma_cm_event_type type;
-    int status;
     struct rdma_cm_id *id; /* of a CONNECT_REQUEST, a new one that the handler must take */
     uint8_t data[UINT8_MAX];
     size_t length;

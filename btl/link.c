@@ -477,14 +477,24 @@ static void receive_request(struct endpoint *endpoint, struct link *link,
     }
 }
 
+/* Where there is no room for it, the peer's next ACCEPT asks again. rdma_cm repeats none. */
+static void say_connected(struct channel *channel)
+{
+    if (!channel_post_note(channel, &(struct control){.type = CONTROL_ACK}, false) &&
+        !channel->rail->connector->is_connectionless)
+        link_fault(channel, "no buffer was free");
+}
+
 static void receive_accept(struct endpoint *endpoint, struct link *link,
                            const struct packet *packet)
 {
     struct channel *channel = link->channel;
     bool is_ours = channel && packet->answered_epoch == link->local_epoch;
 
-    if (is_ours && channel->state == CHANNEL_READY && packet->offer.epoch == link->remote_epoch)
+    if (is_ours && channel->state == CHANNEL_READY && packet->offer.epoch == link->remote_epoch) {
+        say_connected(channel);
         return;
+    }
     if (is_ours && channel->state == CHANNEL_OFFERED && misses_target(channel, &packet->offer)) {
         link_repeat(link, PATH_HEARD);
         return;
@@ -496,9 +506,7 @@ static void receive_accept(struct endpoint *endpoint, struct link *link,
         return;
     }
     link_confirm(channel);
-    /* Tells the peer that we are connected. Unsaid, its repeated ACCEPT would go unanswered. */
-    if (!channel_post_note(channel, &(struct control){.type = CONTROL_ACK}, false))
-        link_fault(channel, "no buffer was free");
+    say_connected(channel);
 }
 
 static void receive_refusal(struct link *link)

@@ -114,8 +114,6 @@ int transport_chores(struct transport *transport)
 
 static void add_rails(struct transport *transport, const struct survey *survey)
 {
-    unsigned working_adapters = 0;
-
     for (unsigned i = 0; i < survey->rail_count; i++) {
         const struct surveyed_port *port = &survey->ports[i];
         struct adapter *adapter = transport->adapters;
@@ -126,17 +124,26 @@ static void add_rails(struct transport *transport, const struct survey *survey)
         if (adapter == transport->adapters + transport->adapter_count) {
             adapter_init(adapter, transport, port);
             transport->adapter_count++;
-            working_adapters += port->verdict == PORT_USED;
         }
         rail_init(&transport->rails[transport->rail_count++], adapter, port);
         for (unsigned j = 0; port->verdict == PORT_USED && j < port->port.gid_count; j++)
             transport->address->gid_kinds |=
                 1u << (port->port.gids[j].gid.kind + (port->abilities.uses_rdmacm ? 8 : 0));
     }
-    /* Hardware atomics tie a window to one adapter, which would forfeit failing over to another. */
-    transport->hardware_atomics = transport->config.atomics == ATOMICS_AUTO
-                                      ? working_adapters == 1
-                                      : transport->config.atomics == ATOMICS_HARDWARE;
+}
+
+/*
+ * Hardware atomics tie a window to one adapter, which would forfeit failing over to another. And
+ * with XRC, a healthy job has repairs, each of which could meet one.
+ */
+static bool wants_hardware_atomics(const struct transport *transport, const struct survey *survey)
+{
+    if (transport->config.atomics != ATOMICS_AUTO)
+        return transport->config.atomics == ATOMICS_HARDWARE;
+    for (unsigned i = 0; i < survey->rail_count; i++)
+        if (survey->ports[i].verdict == PORT_USED && transport->rails[i].adapter->index != 0)
+            return false;
+    return !transport->adapters[0].uses_xrc;
 }
 
 /* One adapter is enough: the chores keep trying the others. */
@@ -204,6 +211,7 @@ struct transport *transport_open(const struct transport_options *options)
     idmap_init(&transport->region_keys, UINT64_MAX);
     add_rails(transport, options->survey);
     xrc_choose(transport, options);
+    transport->hardware_atomics = wants_hardware_atomics(transport, options->survey);
     buffer_pools_init(transport);
     if (!open_adapters(transport, options->survey)) {
         transport_close(transport);

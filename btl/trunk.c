@@ -168,9 +168,10 @@ void trunk_start_leaving(struct channel *channel)
 {
     struct trunk *trunk = channel->xrc.trunk;
     const struct endpoint *endpoint = channel->endpoint;
-    bool holds_buffers = endpoint->stream == channel && endpoint->kept_end != &endpoint->kept &&
-                         is_outstanding(trunk, channel->xrc.last_posted);
 
+    channel->xrc.holds_buffers = endpoint->stream == channel &&
+                                 endpoint->kept_end != &endpoint->kept &&
+                                 is_outstanding(trunk, channel->xrc.last_posted);
     if (trunk->leader == channel) {
         trunk->leader = NULL;
         trunk->alternate.is_proposed = false;
@@ -180,23 +181,27 @@ void trunk_start_leaving(struct channel *channel)
     /* Our keys die with the adapter, and a request that still used one would look like a bug. */
     if (!adapter_is_open(channel->adapter))
         queue_pair_enter(channel->receiver, IBV_QPS_ERR);
-    if (trunk->is_stopped || !holds_buffers)
-        return;
     /* The acknowledgement of a replayed message does not show that the adapter has read it. */
-    if (backlog_of(endpoint)->is_replaying || channel_free_slots(channel) == 0)
+    if (channel->xrc.holds_buffers && backlog_of(endpoint)->is_replaying)
         trunk_stop(trunk);
-    else
-        post_marker(channel);
 }
 
 bool trunk_may_leave(struct channel *channel, bool is_late)
 {
     struct trunk *trunk = channel->xrc.trunk;
+    uint32_t last =
+        channel->xrc.holds_buffers ? channel->xrc.last_posted : channel->xrc.last_signalled;
 
-    if (!trunk->is_stopped && !is_outstanding(trunk, channel->xrc.last_signalled))
+    if (!trunk->is_stopped && !is_outstanding(trunk, last))
         return true;
-    if (is_late || trunk->is_stopped)
+    /* Its time may have passed while we were outside MPI, so a marker gets a while of its own. */
+    if (!trunk->is_stopped && last != channel->xrc.last_signalled &&
+        channel_free_slots(channel) > 0) {
+        channel->destroy_at = transport_now(channel->adapter->transport) + DRAIN_LIMIT;
+        post_marker(channel);
+    } else if (is_late || trunk->is_stopped) {
         trunk_stop(trunk);
+    }
     return trunk->is_halted;
 }
 
@@ -219,7 +224,12 @@ static void watch(struct trunk *trunk)
     unsigned waiting = 0;
 
     LIST_FOREACH (channel, &trunk->channels, xrc.entry) {
-        if (channel->state != CHANNEL_READY || !is_outstanding(trunk, channel->xrc.last_posted))
+        bool wants_slot =
+            channel_free_slots(channel) == 0 &&
+            (channel->endpoint->stalled || !STAILQ_EMPTY(&backlog_of(channel->endpoint)->waiting));
+
+        if (channel->state != CHANNEL_READY ||
+            !(wants_slot || is_outstanding(trunk, channel->xrc.last_posted)))
             continue;
         waiting++;
         if (channel->endpoint->acknowledged != channel->endpoint->next_sequence)

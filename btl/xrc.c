@@ -98,6 +98,14 @@ bool xrc_create_receiver(struct channel *channel)
     return errno == 0;
 }
 
+void xrc_release_receiver(struct channel *channel)
+{
+    if (channel->xrc.opened_receiver)
+        device_close_opened_qp(channel->receiver);
+    else if (channel->receiver)
+        ibv_destroy_qp(channel->receiver);
+}
+
 static struct ibv_qp *open_receiver(struct adapter *adapter, uint32_t number, void *context)
 {
     struct ibv_qp_open_attr wanted = {
@@ -159,8 +167,9 @@ int xrc_connect_receiver(struct channel *channel, const struct offer *peer)
 
         if (!target)
             return ECONNRESET;
-        ibv_destroy_qp(channel->receiver);
+        xrc_release_receiver(channel);
         channel->receiver = target;
+        channel->xrc.opened_receiver = true;
     }
     /* Another rank is doing just this, and will have finished before the trunk's retries have. */
     if (!set_lock(channel, F_WRLCK))
@@ -186,6 +195,6 @@ bool xrc_stop_receiver(struct transport *transport, const struct control *fence)
 
     bool is_stopped = query(receiver, &now) == 0 && (now.dest_qp_num != fence->trunk.qpn ||
                                                      queue_pair_enter(receiver, IBV_QPS_ERR) == 0);
-    ibv_destroy_qp(receiver);
+    device_close_opened_qp(receiver);
     return is_stopped;
 }

@@ -17,6 +17,7 @@ void xrc_choose(struct transport *transport, const struct transport_options *opt
 /* These two return false with errno set. */
 bool xrc_open_domain(struct adapter *adapter);
 bool xrc_create_receiver(struct channel *channel);
+void xrc_release_receiver(struct channel *channel);
 void xrc_close_domain(struct adapter *adapter);
 
 /* Makes the channel hold the receiver of the peer's trunk, connected. Returns 0 or an errno. */

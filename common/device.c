@@ -1,9 +1,11 @@
 #include "common/device.h"
 
 #include <errno.h>
+#include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_cma.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "common/util.h"
 
@@ -106,6 +108,29 @@ struct ibv_context *device_open(const char *name)
         ibv_free_device_list(devices);
     errno = error;
     return context;
+}
+
+/*
+ * Since rdma-core 40, mlx5's ibv_destroy_qp aborts on such a handle, as it frees a doorbell that
+ * the handle never had. So the kernel is told directly, and the provider's few hundred bytes are
+ * lost.
+ */
+int device_close_opened_qp(struct ibv_qp *qp)
+{
+    struct ib_uverbs_destroy_qp_resp response;
+    struct {
+        struct ib_uverbs_cmd_hdr header;
+        struct ib_uverbs_destroy_qp body;
+    } command = {
+        {IB_USER_VERBS_CMD_DESTROY_QP, sizeof command / 4, sizeof response / 4},
+        {.response = (uintptr_t)&response, .qp_handle = qp->handle},
+    };
+
+    if (qp->context->cmd_fd < 0)
+        return ibv_destroy_qp(qp);
+    /* If the kernel refuses, the handle lives on, and its events must lead nowhere. */
+    qp->qp_context = NULL;
+    return write(qp->context->cmd_fd, &command, sizeof command) < 0 ? errno : 0;
 }
 
 uint64_t memlock_raise(void)

@@ -20,6 +20,9 @@ const char *device_probe(struct ibv_context *context, const struct config *confi
 /* Returns NULL with errno set. */
 struct ibv_context *device_open(const char *name);
 
+/* Closes a handle from ibv_open_qp, whose events are all acknowledged. Returns 0 or an errno. */
+int device_close_opened_qp(struct ibv_qp *qp);
+
 /* Raises the soft limit on locked memory to the hard one, and returns it in bytes. */
 uint64_t memlock_raise(void);
 

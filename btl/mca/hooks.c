@@ -63,12 +63,10 @@ static bool releases_are_heard(void)
 
     if (page == MAP_FAILED)
         return false;
-    opal_mem_hooks_register_release(note_release, NULL);
     hooks.awaited = page;
     madvise(page, size, MADV_DONTNEED);
     bool heard_discard = !atomic_exchange(&hooks.awaited, page);
     munmap(page, size);
-    opal_mem_hooks_unregister_release(note_release);
     return heard_discard && !hooks.awaited;
 }
 
@@ -92,6 +90,8 @@ static void try_hooks(void)
 
 void verbs_hooks_start(void)
 {
+    /* For as long as the cache: another thread may be walking the list of callbacks. */
+    opal_mem_hooks_register_release(note_release, NULL);
     hooks.munmap = dlsym(RTLD_NEXT, "munmap");
     try_hooks();
 }
@@ -108,6 +108,7 @@ void verbs_hooks_check(void)
 
 void verbs_hooks_stop(void)
 {
+    opal_mem_hooks_unregister_release(note_release);
     if (!hooks.ucx)
         return;
 

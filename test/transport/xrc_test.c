@@ -108,6 +108,57 @@ static void a_sleeper_without_receives_holds_up_its_neighbours_only_briefly(void
     simulation_end();
 }
 
+static void a_sleeper_may_hold_every_slot_of_the_trunk(void **state UNUSED)
+{
+    start_connected((struct softib_config){0});
+
+    const struct channel *stream = node_endpoint(&nodes[0], FIRST_REMOTE)->stream;
+    struct memory source = memory_open(&nodes[0], KIB),
+                  target = memory_open(&nodes[FIRST_REMOTE], KIB);
+    struct tracked_transfer puts[32];
+    /* A signalled put leaves nothing outstanding of the neighbours'. */
+    node_transfer(&nodes[0], FIRST_REMOTE, puts, TRANSFER_PUT, &source, &target, KIB);
+    for (int i = 0; i < 50; i++)
+        node_send(&nodes[0], FIRST_REMOTE, 8);
+    simulation_run_for(100 * MILLISECOND);
+    nodes[FIRST_REMOTE].is_asleep = true;
+    for (int i = 0; i < RANKS_ON_HOST * 64; i++)
+        node_send(&nodes[RANKS_ON_HOST - 1 - i / 64], FIRST_REMOTE, 8);
+    for (size_t i = 0; i < ARRAY_LENGTH(puts); i++)
+        node_transfer(&nodes[0], FIRST_REMOTE, &puts[i], TRANSFER_PUT, &source, &target, KIB);
+    simulation_run_for(100 * MILLISECOND);
+    assert_int_equal(channel_free_slots(stream), 0);
+    node_send(&nodes[0], FIRST_REMOTE + 1, 8);
+    RUN_UNTIL(nodes[FIRST_REMOTE + 1].received[0] == 2, 4 * SECOND);
+    nodes[FIRST_REMOTE].is_asleep = false;
+    RUN_UNTIL(puts[ARRAY_LENGTH(puts) - 1].completions, 5 * SECOND);
+    simulation_deliver(5 * SECOND);
+    memory_close(&nodes[0], &source);
+    memory_close(&nodes[FIRST_REMOTE], &target);
+    simulation_end();
+}
+
+static void first_contact_over_a_full_trunk_costs_no_repair(void **state UNUSED)
+{
+    start((struct softib_config){0});
+    for (int peer = FIRST_REMOTE; peer < FIRST_REMOTE + 3; peer++)
+        node_send(&nodes[0], peer, 8);
+    node_send(&nodes[1], FIRST_REMOTE, 8);
+    simulation_run_for(SECOND);
+    nodes[FIRST_REMOTE].is_asleep = true;
+    for (int i = 0; i < 64; i++)
+        node_send(&nodes[1], FIRST_REMOTE, 8);
+    for (int i = 0; i < 3 * 64; i++)
+        node_send(&nodes[0], FIRST_REMOTE + i % 3, 8);
+    node_send(&nodes[0], FIRST_REMOTE + 3, 8);
+    simulation_run_for(100 * MILLISECOND);
+    assert_int_equal(channel_free_slots(node_endpoint(&nodes[0], FIRST_REMOTE + 3)->stream), 0);
+    nodes[FIRST_REMOTE].is_asleep = false;
+    simulation_deliver(SECOND);
+    assert_int_equal(total(COUNTER_REPAIRS), 0);
+    simulation_end();
+}
+
 static void a_sleeper_with_receives_to_spare_costs_no_repair(void **state UNUSED)
 {
     start_connected((struct softib_config){0});
@@ -273,6 +324,8 @@ int main(void)
         cmocka_unit_test(queue_pairs_follow_hosts_in_any_storm),
         cmocka_unit_test(nobody_waits_for_a_rank_that_sleeps_in_its_handshake),
         cmocka_unit_test(a_sleeper_without_receives_holds_up_its_neighbours_only_briefly),
+        cmocka_unit_test(a_sleeper_may_hold_every_slot_of_the_trunk),
+        cmocka_unit_test(first_contact_over_a_full_trunk_costs_no_repair),
         cmocka_unit_test(a_sleeper_with_receives_to_spare_costs_no_repair),
         cmocka_unit_test(ranks_leave_in_any_order_and_the_rest_go_on),
         cmocka_unit_test(a_message_to_a_killed_rank_costs_its_neighbours_a_repair),

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "async/device.h"
+#include "common/device.h"
 #include "test/unit/unit.h"
 
 static const char *device_name, *netdev;
@@ -67,6 +68,22 @@ static void ip(const char *arguments)
     async_run(&base); /* so that an earlier event is not taken for this one's */
     snprintf(command, sizeof(command), "ip %s dev %s", arguments, netdev);
     assert_int_equal(system(command), 0);
+}
+
+/* Soft-RoCE has no XRC, but the kernel's command is the same for every kind of queue pair. */
+static void a_queue_pair_is_destroyed_behind_the_provider(UNUSED void **state)
+{
+    struct ibv_pd *pd = ibv_alloc_pd(context);
+    struct ibv_cq *cq = ibv_create_cq(context, 2, NULL, NULL, 0);
+    struct ibv_qp_init_attr wanted = {
+        .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+    static struct ibv_qp *qp; /* its provider's part is never freed */
+
+    assert_non_null(qp = ibv_create_qp(pd, &wanted));
+    assert_int_equal(ibv_dealloc_pd(pd), EBUSY);
+    assert_int_equal(device_close_opened_qp(qp), 0);
+    assert_int_equal(ibv_destroy_cq(cq), 0);
+    assert_int_equal(ibv_dealloc_pd(pd), 0);
 }
 
 static void gid_changes(UNUSED void **state)
@@ -171,6 +188,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(srq_reaches_its_limit_and_is_destroyed_by_the_handler),
+        cmocka_unit_test(a_queue_pair_is_destroyed_behind_the_provider),
         cmocka_unit_test(gid_changes),
         cmocka_unit_test(port_goes_down_and_up),
     };

@@ -27,7 +27,8 @@ xrc_data() {
 }
 
 xrc_one_sided() {
-    one_sided hardware 4 windows atomics=5
+    one_sided messages 4 windows atomics=5
+    OMPI_MCA_btl_verbs_atomics=hardware one_sided hardware 4 windows atomics=5
 }
 
 xrc_flaps() {
