@@ -6,6 +6,7 @@
 #include "async/device.h"
 #include "btl/alternate.h"
 #include "btl/link.h"
+#include "btl/parking.h"
 #include "btl/receive_queue.h"
 #include "btl/trunk.h"
 #include "btl/xrc.h"
@@ -224,8 +225,10 @@ void adapter_close(struct adapter *adapter)
 {
     adapter->state = ADAPTER_CLOSED;
     adapters_choose_polled(adapter->transport);
-    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
+    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));) {
         rail->connector->close(rail);
+        parking_clear(rail, true);
+    }
     if (adapter->shared_receives)
         receive_queue_close(adapter->shared_receives);
     xrc_close_domain(adapter);

@@ -10,7 +10,8 @@
 enum {
     SMALL_BUFFER_SIZE = 512,
     SMALL_PAYLOAD = SMALL_BUFFER_SIZE - sizeof(struct trailer),
-    LARGE_PAYLOAD = 12 * KIB,
+    /* Measured: 16 KiB of data and a header are copied in less than a rendezvous takes. */
+    LARGE_PAYLOAD = 16 * KIB + CACHE_LINE,
     LARGE_BUFFER_SIZE = LARGE_PAYLOAD + CACHE_LINE,
     BUFFER_OVERDRAFT = 4, /* how many times its ceiling a pool can reach */
 };

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "btl/link.h"
+#include "btl/parking.h"
 #include "btl/path.h"
 #include "btl/rdmacm.h"
 #include "btl/receive_queue.h"
@@ -73,6 +74,8 @@ static void destroy_queue_pairs(struct channel *channel)
         ibv_destroy_qp(channel->receiver);
     if (channel->xrc.trunk)
         trunk_leave(channel);
+    else if (channel->may_park)
+        parking_add(channel->rail, channel->qp);
     else if (channel->qp)
         ibv_destroy_qp(channel->qp);
 }
@@ -228,6 +231,8 @@ static void stop_queue_pairs(struct channel *channel, bool was_connected)
     if (queue_pair_enter(channel->qp, IBV_QPS_ERR) != 0 || channel->private_receives ||
         !was_connected)
         channel->destroy_at = 0;
+    else
+        channel->may_park = channel->rail->port.is_ethernet;
     if (channel->receiver != channel->qp)
         queue_pair_enter(channel->receiver, IBV_QPS_ERR);
 }

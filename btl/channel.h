@@ -57,7 +57,7 @@ struct channel {
     struct send_slots *slots; /* its own, or its trunk's */
     uint32_t max_inline, max_message, peer_generation, psn;
     uint8_t mtu, timeout, max_reads, small_receives;
-    bool may_have_ring, is_drained;
+    bool may_have_ring, may_park, is_drained;
     struct piece_list pieces;
     uint32_t piece_count, piece_bytes;
     struct buffer *notes; /* newest first; only where they cannot go inline */

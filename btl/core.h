@@ -18,6 +18,7 @@ struct transport {
     /* Every progress call reads these. */
     bool in_progress;
     bool has_work; /* chores are due, or one of the two lists below is not empty */
+    bool chores_due;
     uint8_t busy_calls, ring_count;
     struct async_base *base;
     struct adapter *polled[MAX_RAILS + 1];        /* ends with NULL */
@@ -30,7 +31,6 @@ struct transport {
 
     STAILQ_HEAD(, endpoint) runnable;
     STAILQ_HEAD(, transfer) finished_transfers;
-    bool chores_due;
     async_id chore_timer;
     STAILQ_HEAD(, endpoint) watched; /* visited by the chores */
     TAILQ_HEAD(, channel) draining;
@@ -50,17 +50,14 @@ struct transport {
     LIST_HEAD(, region) regions;
     struct region *_Atomic retired_regions;
 
-    bool shutting_down, hardware_atomics;
     struct rdma_event_channel *cm_events; /* opened on first use */
     async_id cm_watch;
-    bool lacks_cm;
     uint64_t resolver_failed_at, resolver_cost; /* of the last address handle that failed */
     uint64_t memlock_limit;
-    unsigned peer_count;
     char *shared_folder;
-    bool has_used_rc, has_used_xrc;
     uint64_t notices_since;
-    unsigned notice_count;
+    unsigned notice_count, peer_count;
+    bool shutting_down, hardware_atomics, lacks_cm, has_used_rc, has_used_xrc;
     struct log log;
     struct config config;
     uint32_t key_mask; /* random, and laid over the channel keys that peers are given */

@@ -12,6 +12,7 @@ transport_sources = files(
   'goodbye.c',
   'link.c',
   'listener.c',
+  'parking.c',
   'path.c',
   'path_handle.c',
   'progress.c',

@@ -6,6 +6,7 @@
 #include "async/apm.h"
 #include "btl/connect.h"
 #include "btl/link.h"
+#include "btl/parking.h"
 #include "btl/path_handle.h"
 #include "btl/send.h"
 
@@ -55,6 +56,7 @@ void rail_init(struct rail *rail, struct adapter *adapter, const struct surveyed
                           .connector =
                               port->abilities.uses_rdmacm ? &rdmacm_connector : &datagram_connector,
                           .port = port->port};
+    STAILQ_INIT(&rail->parked);
     snprintf(rail->published->name, sizeof rail->published->name, "%.27s:%u", port->device,
              port->number);
     rail->published->address = address_of(rail, false);
@@ -175,6 +177,7 @@ void rail_chores(struct rail *rail)
         rail_query(rail);
     if (adapter_is_open(rail->adapter))
         rail->connector->chores(rail);
+    parking_clear(rail, false);
     if (rail->is_unpublished && rail_works(rail)) {
         struct address *address = transport->address;
         char key[WIRE_MAX_KEY];

@@ -17,6 +17,7 @@ struct rail {
     uint64_t query_at;
     const struct connector *connector;
     struct datagram_queue datagrams;
+    STAILQ_HEAD(, parked) parked;
     struct listeners *listeners;
     uint16_t listening_port; /* kept when the adapter is opened again */
     struct port port;

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-JOB_SECONDS = 300
+JOB_SECONDS = 60
 STATS_PREFIX = "btl_verbs stats: "
 
 

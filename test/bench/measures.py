@@ -50,8 +50,8 @@ def speed(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sampl
 
 
 def netpipe(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
-    for transport in transports:
-        for first, last, repeats in ((1, 1 << 15, 2000), (1 << 16, 4 << 20, 30)):
+    for first, last, repeats in ((1, 1 << 15, 500), (1 << 16, 4 << 20, 15)):
+        for transport in transports:
             command = f"NPopenmpi -p 0 -l {first} -u {last} -n {repeats} -o np.out"
             script = f'{command} >/dev/null && ([ "$OMPI_COMM_WORLD_RANK" != 0 ] || cat np.out)'
             for line in launcher.job(transport, 2, "sh", "-c", script).splitlines():

@@ -164,6 +164,27 @@ static void a_rail_is_used_again_after_hours(void **state UNUSED)
     simulation_end();
 }
 
+static uint64_t count_parked(void)
+{
+    const uint64_t for_datagrams = 4;
+
+    return softib_stats().qps - for_datagrams - node_counter(&nodes[0], COUNTER_QUEUE_PAIRS) -
+           node_counter(&nodes[1], COUNTER_QUEUE_PAIRS);
+}
+
+static void on_ethernet_a_lost_queue_pair_is_destroyed_once_its_port_is_back(void **state UNUSED)
+{
+    simulation_connect((struct softib_config){.adapters = 2, .profile = "roce"});
+    softib_set_port_up(port_at(0, 0, 1), false);
+    simulation_exchange();
+    simulation_run_for(10 * SECOND);
+    assert_int_equal(count_parked(), 1);
+    softib_set_port_up(port_at(0, 0, 1), true);
+    simulation_run_for(10 * SECOND);
+    assert_int_equal(count_parked(), 0);
+    simulation_end();
+}
+
 static void a_flapping_rail_is_held_down_unless_it_is_the_last(void **state UNUSED)
 {
     simulation_connect(two_adapters);
@@ -315,6 +336,7 @@ int main(void)
         cmocka_unit_test(a_site_may_limit_the_wait_for_a_peer),
         cmocka_unit_test(a_dead_peer_ends_only_its_own_work),
         cmocka_unit_test(a_rail_is_used_again_after_hours),
+        cmocka_unit_test(on_ethernet_a_lost_queue_pair_is_destroyed_once_its_port_is_back),
         cmocka_unit_test(a_flapping_rail_is_held_down_unless_it_is_the_last),
         cmocka_unit_test(repeated_false_alarms_lengthen_the_timeout),
         cmocka_unit_test(keys_of_a_reopened_adapter_are_never_used),

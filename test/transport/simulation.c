@@ -203,6 +203,7 @@ bool node_try_start(struct node *node)
 
     softib_set_host(node->host);
     EXPECT(survey_take(&survey, &node->config, &log) == 0, "no survey");
+    survey.memlock_limit = UINT64_MAX; /* whatever this machine's is */
 
     bool started = survey.rail_count > 0 && open_transport(node, &survey);
     survey_free(&survey);

@@ -9,7 +9,7 @@ enum {
     GUARD_BYTE = 0xa5,
     /* Past the ring slot, and any adapter's inline limit. */
     EVERY_SIZE_UP_TO = 544,
-    EAGER_LIMIT = 12288,
+    EAGER_LIMIT = 16448,
     /* More than any header of ob1's, which moves a boundary down by its length. */
     HEADER_ROOM = 64,
     /* Several times the transport's window. */
