@@ -10,6 +10,7 @@ transport_sources = files(
   'datagram.c',
   'endpoint.c',
   'goodbye.c',
+  'knock.c',
   'link.c',
   'listener.c',
   'parking.c',

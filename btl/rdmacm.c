@@ -3,25 +3,18 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "btl/connect.h"
+#include "btl/knock.h"
 #include "btl/link.h"
 #include "btl/listener.h"
 #include "btl/path.h"
 
 /* The kernel would repeat a call for over a minute, while another path might work. */
 #define PATIENCE (4 * SECOND)
-enum { ROUTE_MILLISECONDS = 2000, SOFT_IWARP_VENDOR = 0x626d74 };
+enum { ROUTE_MILLISECONDS = 2000 };
 
 enum call_state { CALL_RESOLVING, CALL_RINGING, CALL_INCOMING, CALL_ANSWERED };
-
-/* iWARP's private data has room for more than a greeting. */
-struct __attribute__((packed)) long_greeting {
-    uint8_t greeting[WIRE_MAX_GREETING];
-    __le64 landmark_address;
-    __le32 landmark_key;
-};
 
 struct call {
     struct cm_user user;
@@ -31,8 +24,7 @@ struct call {
     enum call_state state;
     uint64_t heard_at; /* the last event */
     struct packet request;
-    async_id knock; /* watches `knocker`, if not 0 */
-    int knocker;
+    struct knock knock;
 };
 
 static bool is_iwarp(const struct call *call)
@@ -51,18 +43,9 @@ static void reject(struct rdma_cm_id *id)
     rdma_destroy_id(id);
 }
 
-static void stop_knocking(struct call *call)
-{
-    if (!call->knock)
-        return;
-    async_remove(call->channel->adapter->transport->base, call->knock, false);
-    close(call->knocker);
-    call->knock = 0;
-}
-
 void rdmacm_hang_up(struct call *call)
 {
-    stop_knocking(call);
+    knock_stop(&call->knock);
     if (call->far_end)
         rdma_destroy_id(call->far_end);
     if (call->state == CALL_INCOMING)
@@ -107,12 +90,10 @@ static int greet(int (*verb)(struct rdma_cm_id *, struct rdma_conn_param *), str
                  const struct channel *channel, const struct packet *packet)
 {
     const struct ibv_qp *qp = verb == rdma_accept ? channel->receiver : channel->qp;
-    struct long_greeting data = {.landmark_address = htole64(packet->offer.landmark.address),
-                                 .landmark_key = htole32(packet->offer.landmark.key)};
-    size_t length = wire_encode_greeting(packet, data.greeting);
+    uint8_t greeting[WIRE_MAX_GREETING];
     struct rdma_conn_param parameters = {
-        .private_data = &data,
-        .private_data_len = channel->adapter->abilities.is_iwarp ? sizeof data : length,
+        .private_data = greeting,
+        .private_data_len = wire_encode_greeting(packet, greeting),
         .responder_resources = packet->offer.max_reads,
         .initiator_depth = channel->max_reads,
         .retry_count = RETRY_COUNT,
@@ -124,27 +105,13 @@ static int greet(int (*verb)(struct rdma_cm_id *, struct rdma_conn_param *), str
     return verb(id, &parameters);
 }
 
-static bool read_greeting(const struct rail *rail, const struct cm_event *event,
-                          struct packet *packet)
-{
-    struct long_greeting data;
-
-    if (!wire_decode_greeting(event->data, event->length, packet))
-        return false;
-    if (!rail->adapter->abilities.is_iwarp)
-        return true;
-    memcpy(&data, event->data, sizeof data);
-    packet->offer.landmark =
-        (struct landmark){le64toh(data.landmark_address), le32toh(data.landmark_key)};
-    return event->length >= sizeof data;
-}
-
 static bool take_answer(struct call *call, const struct cm_event *event)
 {
     struct channel *channel = call->channel;
     struct packet packet;
 
-    if (!read_greeting(channel->rail, event, &packet) || packet.type != PACKET_ACCEPT ||
+    if (!wire_decode_greeting(event->data, event->length, &packet) ||
+        packet.type != PACKET_ACCEPT ||
         endpoint_for_packet(channel->rail, &packet) != channel->endpoint)
         return false;
     packet.path = call->request.path;
@@ -160,50 +127,19 @@ static bool ring(struct call *call)
     return true;
 }
 
-static void hear_knock(void *argument)
+static void hear_knock(struct knock *knock, int error)
 {
-    struct call *call = argument;
-    int error = 0;
+    struct call *call = CONTAINER_OF(knock, struct call, knock);
 
-    getsockopt(call->knocker, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
-    stop_knocking(call);
-    if (call->channel->state == CHANNEL_DRAINING)
-        return;
-    if (error != ECONNREFUSED)
-        give_up(call->channel, strerror(error));
-    else if (!ring(call))
-        give_up(call->channel, strerror(errno));
-}
-
-/*
- * Soft-iWARP's rdma_connect blocks until TCP has connected, for up to two minutes on a dead path.
- * So a socket of ours, which does not block, first gets a refusal from the peer's port 0. A knock
- * at the listener's own port, closed before it is accepted, would make the kernel close that too.
- */
-static bool knock(struct call *call)
-{
-    union socket_address from, to;
-
-    memcpy(&from, rdma_get_local_addr(call->id), sizeof from);
-    memcpy(&to, rdma_get_peer_addr(call->id), sizeof to);
-    from.ipv4.sin_port = to.ipv4.sin_port = 0; /* where IPv6 has it too */
-    call->knocker = socket(to.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (call->knocker < 0)
-        return false;
-    if (bind(call->knocker, &from.any, sizeof from) == 0 &&
-        (connect(call->knocker, &to.any, sizeof to) == 0 || errno == EINPROGRESS))
-        call->knock = async_watch_add(call->channel->adapter->transport->base, call->knocker,
-                                      ASYNC_WRITABLE, hear_knock, call);
-    if (!call->knock)
-        close(call->knocker);
-    return call->knock;
+    if (call->channel->state != CHANNEL_DRAINING && (error || !ring(call)))
+        give_up(call->channel, strerror(error ? error : errno));
 }
 
 /* Not at first contact, which must work where a firewall drops the knock. */
 static bool needs_knock(const struct channel *channel)
 {
-    return channel->adapter->abilities.attributes.vendor_id == SOFT_IWARP_VENDOR &&
-           contact_of(channel->endpoint)->was_connected && !endpoint_is_self(channel->endpoint);
+    return knock_is_needed(channel->adapter) && contact_of(channel->endpoint)->was_connected &&
+           !endpoint_is_self(channel->endpoint);
 }
 
 /* Returns false if the call has failed. */
@@ -216,7 +152,9 @@ static bool advance(struct call *call, const struct cm_event *event)
         return strcmp(ibv_get_device_name(call->id->verbs->device), channel->adapter->name) == 0 &&
                rdma_resolve_route(call->id, ROUTE_MILLISECONDS) == 0;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        return needs_knock(channel) ? knock(call) : ring(call);
+        return needs_knock(channel)
+                   ? knock_start(&call->knock, channel->adapter->transport->base, call->id)
+                   : ring(call);
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED:
         /* The end that answered waits for a message: on iWARP the caller must speak first. */
@@ -252,6 +190,7 @@ static struct call *add_call(struct channel *channel)
     if ((channel->call = malloc(sizeof *channel->call)))
         *channel->call = (struct call){.user = {handle_event},
                                        .channel = channel,
+                                       .knock.heard = hear_knock,
                                        .heard_at = transport_now(channel->adapter->transport)};
     return channel->call;
 }
@@ -382,9 +321,10 @@ void rdmacm_receive_call(struct rail *rail, const struct cm_event *event)
 {
     struct listeners *listeners = rail->listeners;
     struct packet packet;
-    struct endpoint *endpoint = read_greeting(rail, event, &packet) && packet.type == PACKET_REQUEST
-                                    ? endpoint_for_packet(rail, &packet)
-                                    : NULL;
+    struct endpoint *endpoint =
+        wire_decode_greeting(event->data, event->length, &packet) && packet.type == PACKET_REQUEST
+            ? endpoint_for_packet(rail, &packet)
+            : NULL;
 
     listeners->incoming = event->id;
     if (!endpoint)

@@ -155,6 +155,14 @@ static void code_greeting(struct codec *codec, struct packet *packet)
     require(codec, offer->epoch > 0);
     code_between(codec, &offer->mtu, IBV_MTU_256, IBV_MTU_4096);
     CODE(codec, offer->max_reads);
+
+    uint8_t has_landmark = offer->landmark.address != 0;
+    code_between(codec, &has_landmark, 0, 1);
+    if (has_landmark) {
+        CODE(codec, offer->landmark.address);
+        CODE(codec, offer->landmark.key);
+        require(codec, offer->landmark.address != 0);
+    }
 }
 
 static void code_packet(struct codec *codec, struct packet *packet)

@@ -14,7 +14,7 @@ enum {
     WIRE_VERSION = 1,
     WIRE_ALIGNMENT = 8,
     WIRE_MAX_PACKET = 256,  /* the smallest MTU */
-    WIRE_MAX_GREETING = 56, /* the least private data of rdma_cm */
+    WIRE_MAX_GREETING = 64, /* InfiniBand's rdma_cm carries 56 bytes, and needs no landmark */
     WIRE_MAX_ADDRESS = 1280,
     WIRE_MAX_CONTROL = 128,
     WIRE_MAX_KEY = 48,
@@ -113,7 +113,7 @@ struct offer {
         uint32_t target;  /* the receiver that the trunk is connected to, or 0 */
         struct path path; /* of the trunk, if it has a target */
     } xrc;
-    struct landmark landmark; /* follows the greeting, where there is room for it */
+    struct landmark landmark; /* only in a greeting */
 };
 
 enum packet_type { PACKET_PING = 1, PACKET_PONG, PACKET_REQUEST, PACKET_ACCEPT, PACKET_REFUSE };

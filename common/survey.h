@@ -28,9 +28,9 @@ struct surveyed_port {
 };
 
 struct survey {
-    unsigned count;
     struct surveyed_port *ports; /* the rails first, best first */
-    unsigned rail_count;         /* 0 unless one of them works now */
+    unsigned count;
+    unsigned rail_count; /* 0 unless one of them works now */
     uint64_t memlock_limit;
 };
 

@@ -1,5 +1,6 @@
 """One repetition of each group of measurements. Each yields (transport, measure, value)."""
 
+import json
 import re
 import sys
 import tempfile
@@ -72,24 +73,38 @@ def newest_ucx(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[
                     yield transport.name, f"newest_{name}", value
 
 
-def perftest(launcher: Launcher, program: str, size: int, column: int) -> float:
-    """Runs the server as rank 0 and the client as rank 1, and reads the client's table."""
-    server = launcher.hosts[0] if launcher.hosts else "127.0.0.1"
-    command = f"{program} -F -s {size} -n {200 if size > 4096 else 20000}"
+def serve_and_call(launcher: Launcher, server: str, client: str) -> str:
+    """Runs the server as rank 0 and the client as rank 1, and returns the client's output."""
+    host = launcher.hosts[0] if launcher.hosts else "127.0.0.1"
     script = (
-        f'[ "$OMPI_COMM_WORLD_RANK" != 0 ] || exec {command} >/dev/null;'
-        f" for try in 1 2 3 4 5; do sleep 0.5; {command} {server} && exit; done; exit 1"
+        f'[ "$OMPI_COMM_WORLD_RANK" != 0 ] || exec {server} >/dev/null;'
+        f" for try in 1 2 3 4 5; do sleep 0.3; {client} {host} && exit; done; exit 1"
     )
-    output = launcher.run([*launcher.mpirun(VERBS, 2), "sh", "-c", script]).stdout
+    return launcher.run([*launcher.mpirun(VERBS, 2), "sh", "-c", script]).stdout
+
+
+def perftest(launcher: Launcher, program: str, size: int, column: int) -> float:
+    command = f"{program} -F -s {size} -n {200 if size > 4096 else 20000}"
+    output = serve_and_call(launcher, command, command)
     for fields in map(str.split, output.splitlines()):
         if fields[:1] == [str(size)]:
             return float(fields[column])
-    raise BenchError(f"{program} printed no result:\n{output}")
+    raise BenchError(f"{program} printed no result:
+{output}")
+
+
+def pingpong(launcher: Launcher, rings: str) -> float:
+    tool = f"{launcher.build}/btl/pingpong/btl-verbs-pingpong --set rings={rings}"
+    server = tool if launcher.hosts else f"{tool} --bind 127.0.0.1"
+    output = serve_and_call(launcher, server, f"{tool} --json -o send -s 8 -n 20000")
+    return float(json.loads(output)["results"][0]["latency_median_us"])
 
 
 def floor(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
     typical_us, average_mib_per_s, size = 4, 3, 4 << 20
-    yield RAW_VERBS, "latency_us/8", perftest(launcher, "ib_write_lat", 8, typical_us)
+    for way, rings, program in (("write", "auto", "ib_write_lat"), ("send", "off", "ib_send_lat")):
+        yield VERBS.name, f"pingpong_{way}_us", pingpong(launcher, rings)
+        yield RAW_VERBS, f"pingpong_{way}_us", perftest(launcher, program, 8, typical_us)
     bandwidth = perftest(launcher, "ib_read_bw", size, average_mib_per_s)
     yield RAW_VERBS, f"bandwidth_mb_per_s/{size}", bandwidth * (1 << 20) / 1e6
 

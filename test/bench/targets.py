@@ -46,6 +46,12 @@ TARGETS: tuple[tuple[str, bool, float, Callable[[Medians], float]], ...] = (
         0.98,
         lambda m: m.ratio(f"bandwidth_mb_per_s/{LARGEST}", "perftest"),
     ),
+    (
+        "The pingpong's latency / perftest's",
+        True,
+        1.1,
+        lambda m: max(m.ratio(f"pingpong_{way}_us", "perftest") for way in ("write", "send")),
+    ),
     ("Own instructions, idle", True, 60, lambda m: m.of("own_instructions:idle")),
     (
         "Idle with 1,000 peers / with 16",
@@ -57,6 +63,7 @@ TARGETS: tuple[tuple[str, bool, float, Callable[[Medians], float]], ...] = (
     ("Pinned KiB, two rails", True, 4096, lambda m: m.of("pinned_kib_on_two_rails")),
     ("Stall after a port event, ms", True, 100, lambda m: m.of("stall_port_event_repair_ms")),
     ("Stall after silent loss, ms", True, 1500, lambda m: m.of("stall_silent_loss_repair_ms")),
+    ("Wait of an event, ms", True, 10, lambda m: m.of("event_latency_ms")),
     ("Heap bytes for a connected peer", True, 2048, lambda m: m.of("heap_bytes_per_peer")),
 )
 

@@ -18,19 +18,19 @@ enum { MAX_NODES = 24 };
 
 struct node {
     int rank, host;
-    bool is_asleep;              /* outside MPI */
     struct transport *transport; /* NULL before it starts and after it stops */
+    struct endpoint *endpoints[MAX_NODES];
+    void (*while_receiving)(struct node *node); /* or NULL */
     struct async_base base;
-    struct config config;
-    uint8_t address[WIRE_MAX_ADDRESS]; /* as first published */
     size_t address_length;
+    uint8_t address[WIRE_MAX_ADDRESS]; /* as first published */
+    struct config config;
     char notices[16 * KIB], failure[LOG_TEXT_SIZE];
 
     /* Numbered messages, whose content and order every receiver checks. */
     _Atomic unsigned sent[MAX_NODES];
     unsigned received[MAX_NODES], queued;
-    void (*while_receiving)(struct node *node); /* or NULL */
-    struct endpoint *endpoints[MAX_NODES];
+    bool is_asleep; /* outside MPI */
 };
 
 extern struct node nodes[MAX_NODES];

@@ -54,7 +54,10 @@ static void the_largest_of_each_kind_fits(void **state UNUSED)
     uint8_t bytes[WIRE_MAX_ADDRESS];
 
     assert_true(wire_decode_packet(bytes, wire_encode_packet(&packet, bytes), &packet));
+    assert_in_range(wire_encode_greeting(&packet, bytes), 1, 56);
+    packet.offer.landmark = (struct landmark){UINT64_MAX, UINT32_MAX};
     assert_true(wire_decode_greeting(bytes, wire_encode_greeting(&packet, bytes), &packet));
+    assert_int_equal(packet.offer.landmark.key, UINT32_MAX);
     rail.flags = RAIL_RDMACM;
 
     struct control control = {.type = CONTROL_ADDRESS, .address = {0, rail}};
