@@ -9,6 +9,7 @@
 #include "btl/parking.h"
 #include "btl/path_handle.h"
 #include "btl/send.h"
+#include "btl/waiting.h"
 
 /* Events can be lost, so a port that does not work is asked again now and then. */
 #define QUERY_INTERVAL (500 * MILLISECOND)
@@ -103,6 +104,8 @@ static void tell_peers(struct rail *rail, const struct port *before, bool addres
             endpoint_learn_rail(endpoint, rail->index, &rail->published->address);
         else if (address_changed && contact_of(endpoint)->was_connected)
             send_control(endpoint, &news);
+        if (address_changed)
+            waiting_note_move(endpoint);
         connect_hurry(endpoint);
     }
 }

@@ -9,6 +9,7 @@
 #define QUIET_AT_FIRST_CONTACT (120 * SECOND)
 #define QUIET_AFTER_FAULT (2 * SECOND)
 #define FIRST_REFRESH (2 * SECOND)
+#define REFRESH_AFTER_MOVE (SECOND / 4)
 #define LONGEST_REFRESH_PAUSE (60 * SECOND)
 #define PORT_DOUBT SECOND
 #define SHORTAGE_LIMIT (20 * SECOND)
@@ -31,6 +32,17 @@ void waiting_note_stream(struct endpoint *endpoint)
     contact->reported_waiting = false;
     contact->waiting_since = 0;
     contact->setup_error = 0;
+}
+
+/* The peer cannot reach us now, so all depends on what we know of it, however long we have waited.
+ */
+void waiting_note_move(struct endpoint *endpoint)
+{
+    struct contact *contact = contact_of(endpoint);
+
+    if (contact->waiting_since)
+        contact->refresh_at =
+            MIN(contact->refresh_at, transport_now(endpoint->transport) + REFRESH_AFTER_MOVE);
 }
 
 void waiting_note_setup(struct endpoint *endpoint, const struct path *path, int error)

@@ -8,6 +8,8 @@
 void waiting_note_stream(struct endpoint *endpoint);
 /* The errno of an attempt to open or connect a channel, or 0. */
 void waiting_note_setup(struct endpoint *endpoint, const struct path *path, int error);
+/* One of our own ports has a new address. */
+void waiting_note_move(struct endpoint *endpoint);
 /* Called in each round of probing. */
 void waiting_review(struct endpoint *endpoint);
 

@@ -89,8 +89,7 @@ def perftest(launcher: Launcher, program: str, size: int, column: int) -> float:
     for fields in map(str.split, output.splitlines()):
         if fields[:1] == [str(size)]:
             return float(fields[column])
-    raise BenchError(f"{program} printed no result:
-{output}")
+    raise BenchError(f"{program} printed no result:\n{output}")
 
 
 def pingpong(launcher: Launcher, rings: str) -> float:

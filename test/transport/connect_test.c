@@ -157,6 +157,21 @@ static void both_addresses_may_be_stale_at_first_contact(void **state UNUSED)
     simulation_end();
 }
 
+static void both_addresses_may_change_after_a_long_wait(void **state UNUSED)
+{
+    start_pair((struct softib_config){0});
+    simulation_exchange();
+    softib_set_cable(port_at(1, 0, 1), SOFTIB_CUT_BOTH);
+    node_send(&nodes[0], 1, 8);
+    node_send(&nodes[1], 0, 8);
+    simulation_run_for(200 * SECOND);
+    softib_change_lid(port_at(0, 0, 1));
+    softib_change_lid(port_at(1, 0, 1));
+    softib_set_cable(port_at(1, 0, 1), SOFTIB_MENDED);
+    simulation_deliver(3 * SECOND);
+    simulation_end();
+}
+
 static void our_own_lid_may_change_without_an_event(void **state UNUSED)
 {
     start_pair((struct softib_config){0});
@@ -279,6 +294,7 @@ int main(void)
         cmocka_unit_test(the_gid_is_chosen_by_kind_in_a_table_with_holes),
         cmocka_unit_test(a_full_membership_is_chosen_before_a_limited_one),
         cmocka_unit_test(both_addresses_may_be_stale_at_first_contact),
+        cmocka_unit_test(both_addresses_may_change_after_a_long_wait),
         cmocka_unit_test(our_own_lid_may_change_without_an_event),
         cmocka_unit_test(a_port_that_is_down_at_the_start_is_used_later),
         cmocka_unit_test(another_job_is_dropped_and_counted),

@@ -45,7 +45,8 @@ flap_route() {
 # flaps COUNT FLAP TRAFFIC_OPTION...
 flaps() {
     local i
-    start_traffic 2 "${@:3}"
+    # flap_route reads every notice, so none may be held back.
+    OMPI_MCA_btl_verbs_verbose=1 start_traffic 2 "${@:3}"
     expect_progress
     for ((i = 0; i < $1; i++)); do
         let_it_arm
