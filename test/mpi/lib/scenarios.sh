@@ -62,11 +62,12 @@ differing_ranks() {
     job 2 "$each_rank" "$1" "$2" "$programs/mpi-check" "${@:3}"
 }
 
+# spawn_rounds ROUNDS [HOST]
 spawn_rounds() {
     # With epoll, mpirun 4.1 can miss a child that connects while an earlier one leaves, and the
     # spawn then hangs over any transport. 5.0 does not start without epoll.
     is_openmpi5 || local -x EVENT_NOEPOLL=1
-    job 2 "$programs/spawn" "$1"
+    job 2 "$programs/spawn" "$@"
     figure "$(grep -m 1 '^spawn: ' out)"
     expect "the number of ranks and children that connected" \
         "$(counters connections | grep -cvx 0)" -ge $((2 + 2 * $1))
@@ -95,7 +96,7 @@ events_in_progress() {
         await "rank 0 to leave MPI" while_job_runs test -e listening
         rm listening
         eval "$cause"
-        touch caused
+        : >caused # touch would set its times afterwards, when the rank may have removed it
     done
     finish_job || fail "the job ended with status $?"
     expect_carried

@@ -1,6 +1,7 @@
 /*
- * spawn ROUNDS: spawns two children, talks to them and disconnects, again and again; then joins the
- * halves of its own job by connect and accept. Nothing that a rank holds may grow with the rounds.
+ * spawn ROUNDS [HOST]: spawns two children, on HOST if given, talks to them and disconnects, again
+ * and again; then joins the halves of its own job by connect and accept. Nothing that a rank holds
+ * may grow with the rounds.
  */
 #include <dirent.h>
 #include <stdlib.h>
@@ -68,13 +69,15 @@ static void talk_and_disconnect(MPI_Comm *others, bool speak_first)
     MPI_Comm_disconnect(others);
 }
 
-static void spawn_rounds(const char *program, long rounds)
+static void spawn_rounds(const char *program, const char *host, long rounds)
 {
     MPI_Info info;
 
     /* In Open MPI 5, children do not inherit --bind-to, and may find no free core. */
     MPI_Info_create(&info);
     MPI_Info_set(info, "PMIX_BINDTO", "none");
+    if (host)
+        MPI_Info_set(info, "host", host);
     for (long i = 0; i < rounds; i++) {
         MPI_Comm children;
 
@@ -116,13 +119,14 @@ int main(int argc, char **argv)
         return finish_mpi();
     }
 
-    REQUIRE(argc == 2 && ranks >= 2, "usage: spawn ROUNDS, on two ranks or more");
-    spawn_rounds(argv[0], WARM_UP_ROUNDS);
+    REQUIRE((argc == 2 || argc == 3) && ranks >= 2,
+            "usage: spawn ROUNDS [HOST], on two ranks or more");
+    spawn_rounds(argv[0], argv[2], WARM_UP_ROUNDS);
     /* The parents become busy peers of each other, and so get their rings, before the count. */
     for (int i = 0; i < WARM_UP_BARRIERS; i++)
         MPI_Barrier(MPI_COMM_WORLD);
     struct holdings before = count_holdings();
-    spawn_rounds(argv[0], parse_count(argv[1]));
+    spawn_rounds(argv[0], argv[2], parse_count(argv[1]));
     require_no_growth(before);
     connect_halves();
     return finish_mpi();
