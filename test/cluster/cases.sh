@@ -100,15 +100,21 @@ lose_everything_for() {
     set_loss 0 0
 }
 
-# A decoy takes the address's place in the GID table while the port is down.
+# A decoy takes the address's place in the GID table. The kernel frees that place only when no queue
+# pair refers to it, so decoys come until one has it.
 return_at_another_index() {
-    local before
+    local before decoy=200
     before=$(gid_index 0)
     ip link set rail0 down
     ip address del "$(address_of 0 0)" dev rail0
-    ip address add 192.0.2.200/32 dev rail0
+    ip address add "192.0.2.$decoy/32" dev rail0
     ip link set rail0 up
     sleep 3
+    until grep -qs '[1-9a-f]' "/sys/class/infiniband/rxe0/ports/1/gids/$before"; do
+        [ $((++decoy)) -lt 206 ] || fail "no decoy took GID index $before"
+        ip address add "192.0.2.$decoy/32" dev rail0
+        sleep 1
+    done
     ip address add "$(address_of 0 0)" dev rail0
     await "the address to return" has_gid 0
     expect "the new GID index" "$(gid_index 0)" != "$before"
