@@ -55,12 +55,14 @@ def main() -> int:
 
     # The transports take turns within each repetition, so that a noisy minute hurts them alike.
     for repetition in range(arguments.repeats):
+        transports = transports[-1:] + transports[:-1] if repetition else transports
         for group in arguments.groups:
             if repetition > 0 and group in RUN_ONCE:
                 continue
             print(f"{group}, run {repetition + 1}", file=sys.stderr)
             try:
-                for transport, measure, value in GROUPS[group](launcher, transports):
+                # A group that fails gives no sample at all, so that the others stay in pairs.
+                for transport, measure, value in list(GROUPS[group](launcher, transports)):
                     samples.setdefault(measure, {}).setdefault(transport, []).append(value)
             except BenchError as error:
                 print(f"bench: {error}", file=sys.stderr)

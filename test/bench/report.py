@@ -26,8 +26,13 @@ def cell(values: list[float]) -> str:
     return number(median(values)) + spread if values else ""
 
 
+def paired_ratios(ours: list[float], theirs: list[float]) -> list[float]:
+    """Within each repetition, since a machine's speed drifts from one to the next."""
+    return [our / their for our, their in zip(ours, theirs) if their]
+
+
 def ratio(ours: list[float], theirs: list[float]) -> str:
-    return f"{median(ours) / median(theirs):.2f}" if ours and theirs and median(theirs) else ""
+    return cell(paired_ratios(ours, theirs))
 
 
 def table(samples: Samples) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from statistics import median
 
-from report import OURS, Samples, markdown, number
+from report import OURS, Samples, markdown, number, paired_ratios
 
 LARGEST = 4 << 20
 
@@ -16,7 +16,7 @@ class Medians:
         return median(self.samples[measure][transport])
 
     def ratio(self, measure: str, peer: str) -> float:
-        return self.of(measure) / self.of(measure, peer)
+        return median(paired_ratios(self.samples[measure][OURS], self.samples[measure][peer]))
 
     def to_better_peer(self, measure: str) -> float:
         return max(self.ratio(measure, peer) for peer in ("openib", "ucx"))
