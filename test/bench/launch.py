@@ -2,17 +2,23 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 JOB_SECONDS = 60
+TIMED_OUT = 124  # the status that timeout(1) gives
 STATS_PREFIX = "btl_verbs stats: "
 
 
 class BenchError(Exception):
     """A measurement could not be made."""
+
+
+class JobHung(BenchError):
+    """A job outlasted JOB_SECONDS."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,7 @@ class Launcher:
                 text=True,
             )
         if result.returncode != 0 or "softib: misuse:" in result.stderr:
-            raise BenchError(
+            raise (JobHung if result.returncode == TIMED_OUT else BenchError)(
                 f"{' '.join(command)} ended with status {result.returncode}:\n"
                 f"{result.stdout}{result.stderr}"
             )
@@ -90,7 +96,15 @@ class Launcher:
 
     def job(self, transport: Transport, ranks: int, *command: str, fabric: str = "") -> str:
         """Returns the job's standard output."""
-        result = self.run([*self.mpirun(transport, ranks), *command], fabric)
+        words = [*self.mpirun(transport, ranks), *command]
+        try:
+            result = self.run(words, fabric)
+        except JobHung:
+            # About one openib job in twenty stops at first contact, when its ranks are bound.
+            if transport is not OPENIB:
+                raise
+            print("bench: an openib job hung, and is run again", file=sys.stderr)
+            result = self.run(words, fabric)
         if transport is VERBS and result.stderr.count(STATS_PREFIX) != ranks:
             raise BenchError(f"the component did not run in every rank:\n{result.stderr}")
         return result.stdout
