@@ -3,16 +3,17 @@
 # within each, and leaves the locks of windows to the component.
 declare top
 
-test_case hosts-one-sided -- on_two_hosts one_sided hardware 4 windows atomics=10
-test_case hosts-one-sided-by-messages --adapters 2 -- \
-    on_two_hosts one_sided messages 4 windows atomics=10
-test_case hosts-shared-memory --adapters 2 -- on_two_hosts with_shared_memory
+# The daemons of Open MPI 5 refuse to talk over loopback. The cluster gives that series two hosts.
+if ! is_openmpi5; then
+    test_case hosts-one-sided -- on_two_hosts one_sided hardware 4 windows atomics=10
+    test_case hosts-one-sided-by-messages --adapters 2 -- \
+        on_two_hosts one_sided messages 4 windows atomics=10
+    test_case hosts-shared-memory --adapters 2 -- on_two_hosts with_shared_memory
+fi
 
 # on_two_hosts FUNCTION ARGUMENT...
 on_two_hosts() {
-    local agent=$top/test/mpi/lib/pretend-host
-    export OMPI_MCA_plm_rsh_agent=$agent PRTE_MCA_plm_ssh_agent=$agent
-    export OMPI_MCA_oob_tcp_if_include=lo PRTE_MCA_prte_if_include=lo
+    export OMPI_MCA_plm_rsh_agent=$top/test/mpi/lib/pretend-host OMPI_MCA_oob_tcp_if_include=lo
     # shellcheck disable=SC2034
     placement=(-H 'host0:32,host1:32' --map-by node --bind-to none)
     "$@"

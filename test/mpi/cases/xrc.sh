@@ -3,7 +3,11 @@
 declare programs
 
 test_case xrc-data -- over_xrc xrc_data
-test_case xrc-one-sided -- over_xrc on_two_hosts xrc_one_sided
+if is_openmpi5; then
+    test_case xrc-one-sided -- over_xrc xrc_one_sided
+else
+    test_case xrc-one-sided -- over_xrc on_two_hosts xrc_one_sided
+fi
 test_case xrc-apm --ports 2 -- over_xrc xrc_flaps
 test_case xrc-chaos --bare -- over_xrc chaos_traffic 6 '--adapters 2 --chaos 5 --chaos-rate 5' 12
 soak_case 600 xrc-chaos-two-adapters --bare -- \

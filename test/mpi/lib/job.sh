@@ -33,12 +33,14 @@ launch() {
     local status=0
     job_ranks=$1
     (become_job "$@") || status=$?
-    keep_misuses
+    after_job
     return "$status"
 }
 
-# The next job overwrites `err`, and the runner must still find these.
-keep_misuses() {
+after_job() {
+    # Those NUL bytes would also hide the start of the next line.
+    sed -i 's/\x00//g' err
+    # The next job overwrites `err`, and the runner must still find these.
     grep -h '^softib: misuse:' out err || true
 }
 

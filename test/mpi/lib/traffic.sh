@@ -19,7 +19,7 @@ finish_job() {
     local status=0
     wait "$job_pid" || status=$?
     exec 7>&-
-    keep_misuses
+    after_job
     return "$status"
 }
 
