@@ -10,8 +10,7 @@ test_case threads -- checks 2 threads=10
 test_case footprint -- footprint
 test_case lock-limit -- default_lock_limit sizes=$((12 << 20)) many-buffers=10
 test_case differing-mtu -- differing_mtu
-# Children that span hosts do not start in Debian 12's Open MPI, over any transport.
-test_case spawn -- spawn_rounds 1 node1
+test_case spawn -- spawn_on_node1 1
 test_case installed -- installed_on_both_hosts
 test_case events -- real_events
 test_case fault-port-down -- either_rail_goes_down
@@ -19,7 +18,7 @@ test_case fault-silent-loss -- either_rail_drops_everything
 test_case fault-only-rail --rewires -- only_rail_fails 1 10
 soak_case 600 fault-only-rail-long --rewires -- only_rail_fails 120
 soak_case 1200 flood -- checks 2 flood
-soak_case 3000 spawn-100 -- spawn_rounds 100 node1
+soak_case 3000 spawn-100 -- spawn_on_node1 100
 if is_openmpi5; then
     test_case sessions -- two_sessions
     test_case ulfm -- dying_peer rdma
@@ -53,6 +52,12 @@ installed_on_both_hosts() {
     (mpirun=$wrapper checks 2 collectives=100) || status=$?
     on node1 umount "$build/btl" "$top/btl"
     return "$status"
+}
+
+# Children that span hosts do not start in Debian 12's Open MPI, over any transport. Those that are
+# still leaving hold their slots.
+spawn_on_node1() {
+    OMPI_MCA_rmaps_base_oversubscribe=1 spawn_rounds "$1" node1
 }
 
 real_events() {
