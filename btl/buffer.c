@@ -63,10 +63,10 @@ static bool grow(struct transport *transport, struct buffer_pool *pool)
 {
     struct buffer_chunk *chunk =
         malloc(sizeof *chunk + pool->chunk_buffers * sizeof(struct buffer));
+    size_t lead = pool == &transport->large_buffers ? BUFFER_LEAD : 0;
+    size_t size = lead + pool->chunk_buffers * pool->buffer_size;
     struct region *region =
-        chunk ? region_allocate(transport, pool->chunk_buffers * pool->buffer_size,
-                                IBV_ACCESS_LOCAL_WRITE, NULL)
-              : NULL;
+        chunk ? region_allocate(transport, size, IBV_ACCESS_LOCAL_WRITE, NULL) : NULL;
 
     if (!region || !pin_on_started_adapters(transport, region)) {
         if (region)
@@ -79,10 +79,10 @@ static bool grow(struct transport *transport, struct buffer_pool *pool)
     chunk->next = pool->chunks;
     pool->chunks = chunk;
     for (uint32_t i = pool->chunk_buffers; i-- > 0;) {
-        chunk->buffers[i] = (struct buffer){.next = pool->free_buffers,
-                                            .data = (char *)region->address + i * pool->buffer_size,
-                                            .pool = pool,
-                                            .region = region};
+        char *data = (char *)region->address + lead + i * pool->buffer_size;
+
+        chunk->buffers[i] = (struct buffer){
+            .next = pool->free_buffers, .data = data, .pool = pool, .region = region};
         pool->free_buffers = &chunk->buffers[i];
     }
     return true;

@@ -13,6 +13,9 @@ enum {
     /* Measured: 16 KiB of data and a header are copied in less than a rendezvous takes. */
     LARGE_PAYLOAD = 16 * KIB + CACHE_LINE,
     LARGE_BUFFER_SIZE = LARGE_PAYLOAD + CACHE_LINE,
+    /* So that no large buffer starts a page. AMD's string copy is forty times slower where its
+     * target lies just after its source within a page, as a payload then would after a user's. */
+    BUFFER_LEAD = CACHE_LINE,
     BUFFER_OVERDRAFT = 4, /* how many times its ceiling a pool can reach */
 };
 

@@ -30,15 +30,16 @@ void receive_queue_repost(struct receive_queue *queue)
 static bool add_buffers(struct receive_queue *queue, unsigned count)
 {
     struct adapter *adapter = queue->adapter;
-    struct region *region = region_allocate(adapter->transport, count * LARGE_BUFFER_SIZE,
-                                            IBV_ACCESS_LOCAL_WRITE, adapter);
+    struct region *region =
+        region_allocate(adapter->transport, BUFFER_LEAD + count * LARGE_BUFFER_SIZE,
+                        IBV_ACCESS_LOCAL_WRITE, adapter);
     uint32_t key = queue->channel ? queue->channel->key : 0;
 
     if (!region)
         return false;
     for (unsigned i = 0; i < count; i++) {
         struct receive *receive = &queue->receives[queue->size];
-        char *data = (char *)region->address + i * LARGE_BUFFER_SIZE;
+        char *data = (char *)region->address + BUFFER_LEAD + i * LARGE_BUFFER_SIZE;
 
         *receive = (struct receive){
             .request = {work_id(WORK_RECEIVE, key, queue->size), queue->spent, &receive->range, 1},

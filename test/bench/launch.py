@@ -45,6 +45,21 @@ UCX = Transport(
 )
 TRANSPORTS = (VERBS, OPENIB, UCX)
 
+Result = subprocess.CompletedProcess[str]
+
+
+def check_status(result: Result) -> None:
+    if result.returncode != 0 or "softib: misuse:" in result.stderr:
+        raise (JobHung if result.returncode == TIMED_OUT else BenchError)(
+            f"{' '.join(result.args)} ended with status {result.returncode}:\n"
+            f"{result.stdout}{result.stderr}"
+        )
+
+
+def check_ranks(result: Result, transport: Transport, ranks: int) -> None:
+    if transport is VERBS and result.stderr.count(STATS_PREFIX) != ranks:
+        raise BenchError(f"the component did not run in every rank:\n{result.stderr}")
+
 
 @dataclass(frozen=True)
 class Launcher:
@@ -71,27 +86,29 @@ class Launcher:
         wrapper = str(self.build / "scripts/btl-verbs-mpirun")
         return [wrapper, *placement, *transport.options.split(), "-np", str(ranks)]
 
-    def run(self, command: Sequence[str], fabric: str = "") -> subprocess.CompletedProcess[str]:
-        """Without hosts, runs inside `softib run` with the options in `fabric`."""
+    def on_fabric(self, command: Sequence[str], fabric: str = "") -> list[str]:
+        """Without hosts, that is inside `softib run` with the options in `fabric`."""
         softib = [] if self.hosts else ["softib", "run", "--hosts", "2", *fabric.split(), "--"]
-        return self.run_alone([*softib, *command])
+        return [*softib, *command]
 
-    def run_alone(self, command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    def bounded(self, command: Sequence[str]) -> list[str]:
+        return ["timeout", "-k", "5", str(JOB_SECONDS), *self.enclosure, *command]
+
+    def run(self, command: Sequence[str], fabric: str = "") -> Result:
+        return self.run_alone(self.on_fabric(command, fabric))
+
+    def run_alone(self, command: Sequence[str]) -> Result:
         """Runs in an empty folder."""
         with tempfile.TemporaryDirectory(dir=self.build) as folder:
             result = subprocess.run(
-                ["timeout", "-k", "5", str(JOB_SECONDS), *self.enclosure, *command],
+                self.bounded(command),
                 cwd=folder,
                 env=self.environment(),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
             )
-        if result.returncode != 0 or "softib: misuse:" in result.stderr:
-            raise (JobHung if result.returncode == TIMED_OUT else BenchError)(
-                f"{' '.join(command)} ended with status {result.returncode}:\n"
-                f"{result.stdout}{result.stderr}"
-            )
+        check_status(result)
         return result
 
     def job(self, transport: Transport, ranks: int, *command: str, fabric: str = "") -> str:
@@ -105,8 +122,7 @@ class Launcher:
                 raise
             print("bench: an openib job hung, and is run again", file=sys.stderr)
             result = self.run(words, fabric)
-        if transport is VERBS and result.stderr.count(STATS_PREFIX) != ranks:
-            raise BenchError(f"the component did not run in every rank:\n{result.stderr}")
+        check_ranks(result, transport, ranks)
         return result.stdout
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import hostcost
 from callgrind import read_profile
 from launch import UCX, VERBS, BenchError, Launcher, Transport, parse_results
+from turns import run_in_turns
 
 Sample = tuple[str, str, float]
 Group = Callable[[Launcher, Sequence[Transport]], Iterator[Sample]]
@@ -20,6 +21,8 @@ DEVICE_CALLS = "process_vm_readv,process_vm_writev,sched_yield"
 EVENTS = 10
 PEER_COUNTS = (100, 1000, 10000)
 IDLE_CALLS = 4000  # as in scale.c
+# The first and the last size, and round trips enough for a trial of a few milliseconds.
+NETPIPE_RUNS = ((1, 1 << 13, 500), (1 << 14, 1 << 18, 100), (1 << 19, 4 << 20, 10))
 
 # The measure, the fabric, and the softib command. Another path exists in each.
 STALLS = (
@@ -40,37 +43,40 @@ def instructions(launcher: Launcher, transports: Sequence[Transport]) -> Iterato
                 yield transport.name, f"instructions_in:{what}/{library}", share
 
 
+def race(
+    launcher: Launcher, transports: Sequence[Transport], ranks: int, mode: str, options: str = ""
+) -> Iterator[Sample]:
+    script = f"exec {launcher.program('bench/speed')} {mode}"
+    for transport, output in run_in_turns(launcher, transports, ranks, script, options).items():
+        for name, value in parse_results(output):
+            yield transport, name, value
+
+
 def speed(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
-    for mode, ranks in (("pair", 2), ("windows", 2), ("group", 4), ("threads", 2)):
-        # Threads that spin on the one core of their rank would measure the scheduler.
-        sharing = "--bind-to none --mca mpi_yield_when_idle 1".split() if mode == "threads" else []
-        for transport in transports:
-            output = launcher.job(transport, ranks, *sharing, launcher.program("bench/speed"), mode)
-            for name, value in parse_results(output):
-                yield transport.name, name, value
+    for mode, ranks in (("pair", 2), ("windows", 2), ("group", 4)):
+        yield from race(launcher, transports, ranks, mode)
+    # Threads that spin on the one core of their rank would measure the scheduler.
+    yield from race(launcher, transports, 2, "threads", "--bind-to none --mca mpi_yield_when_idle 1")
 
 
 def netpipe(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
-    for first, last, repeats in ((1, 1 << 15, 500), (1 << 16, 4 << 20, 15)):
-        for transport in transports:
-            command = f"NPopenmpi -p 0 -l {first} -u {last} -n {repeats} -o np.out"
-            script = f'{command} >/dev/null && ([ "$OMPI_COMM_WORLD_RANK" != 0 ] || cat np.out)'
-            for line in launcher.job(transport, 2, "sh", "-c", script).splitlines():
-                size, mebibits_per_s, _ = line.split()
+    for first, last, repeats in NETPIPE_RUNS:
+        command = f"NPopenmpi -p 0 -l {first} -u {last} -n {repeats} -o np.out"
+        script = f'{command} >/dev/null && ([ "$OMPI_COMM_WORLD_RANK" != 0 ] || cat np.out)'
+        for transport, output in run_in_turns(launcher, transports, 2, script).items():
+            for size, mebibits_per_s, _ in map(str.split, output.splitlines()):
                 microseconds = int(size) * 8 / (1 << 20) / float(mebibits_per_s) * 1e6
-                yield transport.name, f"netpipe_us/{size}", microseconds
+                yield transport, f"netpipe_us/{size}", microseconds
 
 
 def newest_ucx(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
     """The component and UCX in one Open MPI 5."""
     if launcher.newest is None:
         return
-    for transport in (VERBS, UCX):
-        if transport in transports:
-            program = launcher.newest.program("bench/speed")
-            for name, value in parse_results(launcher.newest.job(transport, 2, program, "pair")):
-                if not name.startswith("fresh"):
-                    yield transport.name, f"newest_{name}", value
+    pair = [transport for transport in transports if transport in (VERBS, UCX)]
+    for transport, name, value in race(launcher.newest, pair, 2, "pair"):
+        if not name.startswith("fresh"):
+            yield transport, f"newest_{name}", value
 
 
 def serve_and_call(launcher: Launcher, server: str, client: str) -> str:

@@ -5,6 +5,7 @@ executable(
   install: true,
   install_dir: report_programs_dir,
 )
+shared_library('turns', 'turns.c', dependencies: mpi)
 executable('event-latency', 'event_latency.c', dependencies: [mpi_support, ibverbs])
 
 if cc.has_header('valgrind/callgrind.h')

@@ -1,6 +1,6 @@
 /*
- * speed pair [LARGEST]|windows|group|threads|count BYTES ROUNDS COMMAND: times MPI operations, over
- * any transport. Rank 0 prints lines of "NAME VALUE"; measures.py runs it.
+ * Times MPI operations, over any transport. Rank 0 prints lines of "NAME VALUE"; measures.py runs
+ * it.
  */
 #include <pthread.h>
 #include <stdlib.h>
@@ -9,10 +9,11 @@
 
 #include "window.h"
 
-enum { LARGEST = 4 * MIB, IN_FLIGHT = 32, THREADS = 8, THREAD_ROUNDS = 50, FRESH_ROUNDS = 16 };
+enum { LARGEST = 4 * MIB, IN_FLIGHT = 32, THREADS = 8, THREAD_ROUNDS = 10, FRESH_ROUNDS = 4 };
 
-/* How long one measurement is meant to take. */
-static const double MEASURING_SECONDS = 0.03;
+/* A measurement is the median of short slices. Other jobs take their turns at the barriers. */
+enum { SLICES = 9 };
+static const double SLICE_SECONDS = 0.003;
 
 struct work {
     char *out, *in;
@@ -24,7 +25,6 @@ typedef void step_function(const struct work *work);
 
 static double time_steps(step_function *step, const struct work *work, long steps)
 {
-    MPI_Barrier(MPI_COMM_WORLD);
     double start = MPI_Wtime();
 
     for (long i = 0; i < steps; i++)
@@ -32,16 +32,35 @@ static double time_steps(step_function *step, const struct work *work, long step
     return (MPI_Wtime() - start) / steps;
 }
 
-/* Microseconds a step. The first runs warm up, and show how many steps fill the time. */
+static int compare_times(const void *first, const void *second)
+{
+    double a = *(const double *)first, b = *(const double *)second;
+
+    return (a > b) - (a < b);
+}
+
+static double median_microseconds(double seconds[SLICES])
+{
+    qsort(seconds, SLICES, sizeof *seconds, compare_times);
+    return seconds[SLICES / 2] * 1e6;
+}
+
+/* Microseconds a step. The first runs warm up, and show how many steps fill a slice. */
 static double measure(step_function *step, const struct work *work)
 {
+    double seconds[SLICES];
     long steps = 1;
 
     for (int run = 0; run < 3; run++) {
-        steps = 2 + MEASURING_SECONDS / (run < 2 ? 4 : 1) / time_steps(step, work, steps);
+        steps = 1 + SLICE_SECONDS / time_steps(step, work, steps);
         MPI_Bcast(&steps, 1, MPI_LONG, 0, MPI_COMM_WORLD);
     }
-    return time_steps(step, work, steps) * 1e6;
+    for (int slice = 0; slice < SLICES; slice++) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        time_steps(step, work, 1 + steps / 4);
+        seconds[slice] = time_steps(step, work, steps);
+    }
+    return median_microseconds(seconds);
 }
 
 static void print_result(const char *name, int size, double value)
@@ -79,8 +98,8 @@ static void stream(const struct work *work)
     free(requests);
 }
 
-/* Microseconds a round trip, each in pages that no transport has seen. */
-static double measure_fresh(int size)
+/* Seconds a round trip, each in pages that no transport has seen. */
+static double time_fresh(int size)
 {
     size_t stride = align_up(size, 64 * KIB) + 64 * KIB, total = 2 * FRESH_ROUNDS * stride;
     char *pages = mmap(NULL, total, PROT_READ | PROT_WRITE,
@@ -94,7 +113,22 @@ static double measure_fresh(int size)
     double elapsed = MPI_Wtime() - start;
 
     munmap(pages, total);
-    return elapsed / FRESH_ROUNDS * 1e6;
+    return elapsed / FRESH_ROUNDS;
+}
+
+static double measure_fresh(int size)
+{
+    double seconds[SLICES];
+
+    for (int slice = 0; slice < SLICES; slice++)
+        seconds[slice] = time_fresh(size);
+    return median_microseconds(seconds);
+}
+
+static void measure_bandwidth(const struct work *work)
+{
+    print_result("bandwidth_mb_per_s", work->size,
+                 (double)IN_FLIGHT * work->size / measure(stream, work));
 }
 
 static void measure_pair(struct work *work, long largest)
@@ -110,8 +144,7 @@ static void measure_pair(struct work *work, long largest)
         fill(work->out, work->size, seed_of(rank, !rank, work->size));
         print_result("latency_us", work->size, measure(ping_pong, work) / 2);
         verify(work->in, work->size, seed_of(!rank, rank, work->size), "a message");
-        print_result("bandwidth_mb_per_s", work->size,
-                     (double)IN_FLIGHT * work->size / measure(stream, work));
+        measure_bandwidth(work);
         print_result("fresh_latency_us", work->size, measure_fresh(work->size) / 2);
     }
 }
@@ -192,6 +225,10 @@ int main(int argc, char **argv)
     REQUIRE(ranks == 2 || strcmp(mode, "group") == 0, "only 'group' takes more than two ranks");
     if (strcmp(mode, "pair") == 0) {
         measure_pair(&work, argc > 2 ? parse_count(argv[2]) : LARGEST);
+    } else if (strcmp(mode, "largest") == 0) {
+        work.size = LARGEST;
+        fill(work.out, work.size, 0);
+        measure_bandwidth(&work);
     } else if (strcmp(mode, "windows") == 0) {
         measure_windows(&work);
     } else if (strcmp(mode, "group") == 0) {
@@ -207,7 +244,8 @@ int main(int argc, char **argv)
         REQUIRE(rank != 0 || system(argv[4]) == 0, "'%s' failed", argv[4]);
         MPI_Barrier(MPI_COMM_WORLD);
     } else {
-        fail("usage: speed pair [LARGEST]|windows|group|threads|count BYTES ROUNDS COMMAND");
+        fail(
+            "usage: speed pair [LARGEST]|largest|windows|group|threads|count BYTES ROUNDS COMMAND");
     }
     free(work.out);
     free(work.in);
