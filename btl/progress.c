@@ -42,7 +42,7 @@ static ALWAYS_INLINE bool take_from_ring(struct endpoint *endpoint, struct trail
     /* A channel that failed can leave behind a message that has since come another way. */
     if (unlikely(le32toh(trailer->sequence) != endpoint->expected))
         return false;
-    if (unlikely(length > RING_SLOT_SIZE - sizeof *trailer)) {
+    if (unlikely(length > RING_PAYLOAD)) {
         receive_damaged(endpoint->ring->channel);
         return false;
     }
@@ -119,7 +119,7 @@ static ALWAYS_INLINE void handle_message(struct transport *transport, char *data
     transport->counters[channel->private_receives ? COUNTER_PRIVATE_RECEIVES
                                                   : COUNTER_SHARED_RECEIVES]++;
     deliver(endpoint, trailer, trailer->kind, length);
-    if (length <= SMALL_PAYLOAD && ++channel->small_receives % RING_THRESHOLD == 0)
+    if (length <= RING_PAYLOAD && ++channel->small_receives % RING_THRESHOLD == 0)
         ring_consider(channel);
 }
 

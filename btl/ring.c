@@ -41,6 +41,11 @@ static void recall_idle_ring(struct transport *transport)
     }
 }
 
+static unsigned most_rings(const struct transport *transport)
+{
+    return MAX(MIN(transport_pin_share(transport) / 2 / RING_SIZE, (uint64_t)MAX_RINGS), 1);
+}
+
 void ring_consider(struct channel *channel)
 {
     struct endpoint *endpoint = channel->endpoint;
@@ -49,19 +54,21 @@ void ring_consider(struct channel *channel)
     if (!channel->may_have_ring || channel->state != CHANNEL_READY || endpoint->ring ||
         transport->shutting_down)
         return;
-    if (transport->ring_count == MAX_RINGS) {
+    if (transport->ring_count == most_rings(transport)) {
         recall_idle_ring(transport);
         return;
     }
 
     struct ring *ring = malloc(sizeof *ring);
-    struct region *region = ring ? region_allocate(transport, RING_SLOTS * RING_SLOT_SIZE,
-                                                   IBV_ACCESS_REMOTE_WRITE, channel->adapter)
-                                 : NULL;
+    struct region *region =
+        ring ? region_allocate(transport, RING_SIZE, IBV_ACCESS_REMOTE_WRITE, channel->adapter)
+             : NULL;
     if (!region) {
         free(ring);
         return;
     }
+
+    char *slots = (char *)region->address + BUFFER_LEAD;
     *ring = (struct ring){
         .channel = channel,
         .region = region,
@@ -69,7 +76,7 @@ void ring_consider(struct channel *channel)
         .seen_at = transport_now(transport),
     };
     endpoint->ring = ring;
-    endpoint->ring_trailers = (char *)region->address + RING_SLOT_SIZE - sizeof(struct trailer);
+    endpoint->ring_trailers = slots + RING_SLOT_SIZE - sizeof(struct trailer);
     transport->ring_writers[transport->ring_count++] = endpoint;
     send_control(endpoint, &(struct control){
                                .type = CONTROL_RING_OFFER,
@@ -77,7 +84,7 @@ void ring_consider(struct channel *channel)
                                         .rkey = region->mrs[channel->adapter->index]->rkey,
                                         .slots = RING_SLOTS,
                                         .slot_size = RING_SLOT_SIZE,
-                                        .address = (uintptr_t)region->address},
+                                        .address = (uintptr_t)slots},
                            });
 }
 

@@ -8,7 +8,14 @@
 
 #include "btl/channel.h"
 
-enum { RING_SLOTS = 64, RING_SLOT_SIZE = SMALL_BUFFER_SIZE, RING_THRESHOLD = 32 };
+enum {
+    RING_SLOTS = 64,
+    /* Measured: beyond 8 KiB of data, a receive's completion adds little to the copies. */
+    RING_SLOT_SIZE = 8 * KIB + 2 * CACHE_LINE,
+    RING_PAYLOAD = RING_SLOT_SIZE - sizeof(struct trailer),
+    RING_SIZE = BUFFER_LEAD + RING_SLOTS * RING_SLOT_SIZE,
+    RING_THRESHOLD = 32,
+};
 
 struct ring {
     struct channel *channel;
@@ -26,7 +33,7 @@ static inline struct trailer *ring_next_trailer(const struct endpoint *endpoint)
 
 /* Whether polling a write's last byte tells that the rest has arrived. The channel is connected. */
 bool ring_is_safe_on(const struct channel *channel);
-/* Another RING_THRESHOLD small messages have come on this channel as sends. */
+/* Another RING_THRESHOLD messages that fit a slot have come on this channel as sends. */
 void ring_consider(struct channel *channel);
 void ring_close(struct endpoint *endpoint);
 /* We will write no more to the peer's ring on this channel. */

@@ -10,9 +10,10 @@
 enum {
     STRIPE_FROM = 128 * KIB,
     STRIPE_ALIGNMENT = 4 * KIB,
-    /* Short enough that a faster or returning rail takes its share, and messages get through. */
-    LONGEST_PIECE = MIB,
-    BYTES_IN_FLIGHT = 4 * MIB,
+    /* Short enough that a faster rail takes its share. */
+    LONGEST_STRIPE = MIB,
+    /* Messages wait behind two at most: one under way, and one so that the wire never idles. */
+    LONGEST_PIECE = 4 * MIB,
 };
 
 static void report(struct transport *transport, struct transfer *transfer)
@@ -105,7 +106,7 @@ static bool has_room(const struct channel *channel)
 
     /* Most slots are left to messages. */
     return channel_can_prove(channel) && channel->piece_count <= adapter->send_depth / 4 &&
-           channel->piece_bytes < BYTES_IN_FLIGHT;
+           channel->piece_bytes <= LONGEST_PIECE;
 }
 
 static uint64_t speed_of(const struct channel *channel)
@@ -211,7 +212,8 @@ static bool move_data(struct endpoint *endpoint, const struct transfer *transfer
     if (!stripe.channel)
         return remote_ask(endpoint);
 
-    size_t most = MIN(stripe.channel->max_message, (size_t)LONGEST_PIECE);
+    size_t most = stripe.count > 1 ? LONGEST_STRIPE : LONGEST_PIECE;
+    most = MIN(most, stripe.channel->max_message);
     if (stripe.count > 1 && transfer->length >= STRIPE_FROM) {
         uint64_t round = MIN(transfer->length, stripe.count * most);
         uint64_t share = round * speed_of(stripe.channel) / stripe.total_speed;

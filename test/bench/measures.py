@@ -19,6 +19,7 @@ RAW_VERBS = "perftest"
 COUNTED_ROUNDS = 100000
 DEVICE_CALLS = "process_vm_readv,process_vm_writev,sched_yield"
 EVENTS = 10
+FLOOR_RUNS = 3
 PEER_COUNTS = (100, 1000, 10000)
 IDLE_CALLS = 4000  # as in scale.c
 # The first and the last size, and round trips enough for a trial of a few milliseconds.
@@ -105,13 +106,21 @@ def pingpong(launcher: Launcher, rings: str) -> float:
     return float(json.loads(output)["results"][0]["latency_median_us"])
 
 
-def floor(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
+def floor_once(launcher: Launcher) -> Iterator[Sample]:
     typical_us, average_mib_per_s, size = 4, 3, 4 << 20
     for way, rings, program in (("write", "auto", "ib_write_lat"), ("send", "off", "ib_send_lat")):
         yield VERBS.name, f"pingpong_{way}_us", pingpong(launcher, rings)
         yield RAW_VERBS, f"pingpong_{way}_us", perftest(launcher, program, 8, typical_us)
+    output = launcher.job(VERBS, 2, launcher.program("bench/speed"), "largest")
+    yield VERBS.name, "largest_mb_per_s", parse_results(output)[0][1]
     bandwidth = perftest(launcher, "ib_read_bw", size, average_mib_per_s)
-    yield RAW_VERBS, f"bandwidth_mb_per_s/{size}", bandwidth * (1 << 20) / 1e6
+    yield RAW_VERBS, "largest_mb_per_s", bandwidth * (1 << 20) / 1e6
+
+
+def floor(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
+    """perftest cannot take turns, so more runs must make up for the drift between them."""
+    for _run in range(FLOOR_RUNS):
+        yield from floor_once(launcher)
 
 
 def fabric_counters(

@@ -40,12 +40,7 @@ TARGETS: tuple[tuple[str, bool, float, Callable[[Medians], float]], ...] = (
         lambda m: m.to_better_peer(f"netpipe_us/{LARGEST}"),
     ),
     ("Message rate / openib's", False, 1.2, lambda m: m.ratio("message_rate_per_us", "openib")),
-    (
-        "4 MiB bandwidth / ib_read_bw's",
-        False,
-        0.98,
-        lambda m: m.ratio(f"bandwidth_mb_per_s/{LARGEST}", "perftest"),
-    ),
+    ("4 MiB / ib_read_bw's", False, 0.98, lambda m: m.ratio("largest_mb_per_s", "perftest")),
     (
         "The pingpong's latency / perftest's",
         True,
