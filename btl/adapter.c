@@ -4,8 +4,6 @@
 #include <stdio.h>
 
 #include "async/device.h"
-#include "btl/alternate.h"
-#include "btl/link.h"
 #include "btl/parking.h"
 #include "btl/receive_queue.h"
 #include "btl/trunk.h"
@@ -17,12 +15,13 @@ enum {
     SHARED_RECEIVE_CEILING = 512,
     PRIVATE_RECEIVE_DEPTH = 24,
     IWARP_RECEIVE_DEPTH = 48,
-    DATAGRAM_DEPTH = 64,
+    FEWEST_DATAGRAMS = 64,
+    MOST_DATAGRAMS = 1024,
     MAX_PIECES = 1024,
     FEWEST_PEERS = 16,     /* room for some that are spawned later */
     MOST_PEERS = 4096,     /* beyond these, the completion queue grows no more */
     COMPLETION_SIZE = 128, /* the usual 64 bytes, and a driver may round the count up to double */
-    LANDMARK_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
+    IWARP_LANDMARK_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
 };
 #define REOPEN_INTERVAL (200 * MILLISECOND)
 
@@ -40,8 +39,10 @@ static void choose_sizes(struct adapter *adapter)
              receives;
 
     adapter->send_depth = within(SEND_DEPTH, limits->max_qp_wr, quarter / 2);
+    /* When many call on one rank, each datagram that finds no receive is sent again and again. */
     adapter->datagram_depth =
-        within(DATAGRAM_DEPTH, limits->max_qp_wr, quarter / 2 / limits->phys_port_cnt);
+        within(MAX(peers * MOST_DATAGRAMS / MOST_PEERS, (uint64_t)FEWEST_DATAGRAMS),
+               limits->max_qp_wr, quarter / 2 / limits->phys_port_cnt);
     adapter->max_pieces = within(MAX_PIECES, MAX_PIECES, quarter / 2);
     if (adapter->abilities.has_srq) {
         uint64_t affordable = transport_pin_share(transport) / LARGE_BUFFER_SIZE;
@@ -64,7 +65,10 @@ static void choose_sizes(struct adapter *adapter)
      */
     adapter->window = MAX(adapter->receive_depth / (adapter->abilities.is_iwarp ? 3 : 1), 1);
 
-    /* Room for a flush of everything outstanding. Among many peers, the pools bound that. */
+    /*
+     * Room for a flush of everything outstanding. Among many peers, the pools bound that. With XRC,
+     * the receives of peers that use RC are left out, as they are few.
+     */
     uint64_t pooled = transport->small_buffers.ceiling + transport->large_buffers.ceiling;
     uint64_t sends = MIN(peers * limits->phys_port_cnt * adapter->send_depth,
                          pooled + adapter->max_pieces + 8 * peers);
@@ -83,7 +87,7 @@ void adapter_init(struct adapter *adapter, struct transport *transport,
     snprintf(adapter->name, sizeof adapter->name, "%s", port->device);
 }
 
-static struct rail *next_rail(const struct adapter *adapter, struct rail *rail)
+struct rail *adapter_next_rail(const struct adapter *adapter, struct rail *rail)
 {
     struct transport *transport = adapter->transport;
 
@@ -94,74 +98,23 @@ static struct rail *next_rail(const struct adapter *adapter, struct rail *rail)
     return NULL;
 }
 
-static void handle_channel_event(struct channel *channel, const struct async_event *event)
+/* One without channels can only get handshakes, and the chores poll it often enough for those. */
+static void choose_polled(struct transport *transport)
 {
-    if (event->action == ASYNC_QP_FAILED)
-        link_fault(channel, ibv_event_type_str(event->type));
-    else if (event->action == ASYNC_QP_MIGRATED)
-        alternate_note_migration(channel);
-    else
-        channel->destroy_at = 0;
-}
+    bool any_in_use = false;
 
-static void handle_trunk_event(struct trunk *trunk, const struct async_event *event)
-{
-    if (event->action != ASYNC_QP_DRAINED && trunk_leader(trunk))
-        handle_channel_event(trunk->leader, event);
-    else if (event->action == ASYNC_QP_FAILED)
-        trunk_stop(trunk);
-}
+    for (unsigned i = 0; i < transport->adapter_count; i++)
+        any_in_use |= transport->adapters[i].channel_count > 0;
 
-static void handle_queue_pair_event(const struct async_event *event)
-{
-    struct queue_pair_owner *owner = CONTAINER_OF(event->qp, struct queue_pair_owner, mark);
+    struct adapter **polled = transport->polled;
+    for (unsigned i = 0; i < transport->adapter_count; i++) {
+        struct adapter *adapter = &transport->adapters[i];
 
-    switch (owner->kind) {
-    case OWNER_CHANNEL:
-        handle_channel_event(CONTAINER_OF(owner, struct channel, owner), event);
-        break;
-    case OWNER_DATAGRAMS:
-        if (event->action == ASYNC_QP_FAILED)
-            CONTAINER_OF(owner, struct datagram_queue, owner)->is_broken = true;
-        break;
-    case OWNER_TRUNK:
-        handle_trunk_event(CONTAINER_OF(owner, struct trunk, owner), event);
-        break;
-    case OWNER_XRC_CHANNEL:
-        if (event->action == ASYNC_QP_MIGRATED)
-            alternate_note_receiver_migration(CONTAINER_OF(owner, struct channel, owner));
-        break;
+        if (adapter_is_open(adapter) && (adapter->channel_count > 0 || (!any_in_use && i == 0)))
+            *polled++ = adapter;
     }
-}
-
-static void handle_event(void *argument, const struct async_event *event)
-{
-    struct adapter *adapter = argument;
-
-    adapter->transport->counters[COUNTER_EVENTS]++;
-    log_verbose(&adapter->transport->log, "%s: event: %s", adapter->name,
-                ibv_event_type_str(event->type));
-    switch (event->action) {
-    case ASYNC_NOTICE:
-        break;
-    case ASYNC_PORT_CHANGED:
-        for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
-            if (rail->number == event->port)
-                rail->query_at = 0;
-        break;
-    case ASYNC_QP_FAILED:
-    case ASYNC_QP_MIGRATED:
-    case ASYNC_QP_DRAINED:
-        handle_queue_pair_event(event);
-        break;
-    case ASYNC_SRQ_LOW:
-        if (adapter->state == ADAPTER_STARTED && adapter->shared_receives)
-            receive_queue_handle_limit(adapter->shared_receives);
-        break;
-    case ASYNC_DEVICE_FAILED:
-        adapter_fail(adapter, ibv_event_type_str(event->type));
-        break;
-    }
+    while (polled < transport->polled + MAX_RAILS)
+        *polled++ = NULL;
 }
 
 static bool create_resources(struct adapter *adapter)
@@ -176,10 +129,11 @@ static bool create_resources(struct adapter *adapter)
             return false;
     if (adapter->uses_xrc && !xrc_open_domain(adapter))
         return false;
-    adapter->events = async_device_add(transport->base, adapter->context, handle_event, adapter);
+    adapter->events =
+        async_device_add(transport->base, adapter->context, adapter_handle_event, adapter);
     if (!adapter->events)
         return false;
-    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
+    for (struct rail *rail = NULL; (rail = adapter_next_rail(adapter, rail));)
         if (!rail->connector->open(rail))
             return false;
     return true;
@@ -197,8 +151,8 @@ bool adapter_open(struct adapter *adapter)
         return false;
     }
     adapter->state = ADAPTER_OPEN;
-    adapters_choose_polled(adapter->transport);
-    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
+    choose_polled(adapter->transport);
+    for (struct rail *rail = NULL; (rail = adapter_next_rail(adapter, rail));)
         rail_query(rail);
     return true;
 }
@@ -211,11 +165,13 @@ bool adapter_start(struct adapter *adapter)
     }
     if (!buffer_pools_start(adapter))
         return false;
+
+    unsigned access = adapter->abilities.is_iwarp ? IWARP_LANDMARK_ACCESS : IBV_ACCESS_LOCAL_WRITE;
+    if (!adapter->landmark &&
+        !(adapter->landmark = region_allocate(adapter->transport, 2, access, adapter)))
+        return false;
     if (adapter->abilities.has_srq &&
         !(adapter->shared_receives = receive_queue_open(adapter, NULL)))
-        return false;
-    if (adapter->abilities.is_iwarp &&
-        !(adapter->landmark = region_allocate(adapter->transport, 2, LANDMARK_ACCESS, adapter)))
         return false;
     adapter->state = ADAPTER_STARTED;
     return true;
@@ -224,8 +180,8 @@ bool adapter_start(struct adapter *adapter)
 void adapter_close(struct adapter *adapter)
 {
     adapter->state = ADAPTER_CLOSED;
-    adapters_choose_polled(adapter->transport);
-    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));) {
+    choose_polled(adapter->transport);
+    for (struct rail *rail = NULL; (rail = adapter_next_rail(adapter, rail));) {
         rail->connector->close(rail);
         parking_clear(rail, true);
     }
@@ -259,8 +215,8 @@ void adapter_fail(struct adapter *adapter, const char *cause)
         transport_report(adapter->transport, "%s failed (%s). It will be opened again.",
                          adapter->name, cause);
     adapter->state = ADAPTER_FAILED;
-    adapters_choose_polled(adapter->transport);
-    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
+    choose_polled(adapter->transport);
+    for (struct rail *rail = NULL; (rail = adapter_next_rail(adapter, rail));)
         rail_query(rail);
 }
 
@@ -281,34 +237,15 @@ void adapter_chores(struct adapter *adapter)
     }
 }
 
-/* One without channels can only get handshakes, and the chores poll it often enough for those. */
-void adapters_choose_polled(struct transport *transport)
-{
-    bool any_in_use = false;
-
-    for (unsigned i = 0; i < transport->adapter_count; i++)
-        any_in_use |= transport->adapters[i].channel_count > 0;
-
-    struct adapter **polled = transport->polled;
-    for (unsigned i = 0; i < transport->adapter_count; i++) {
-        struct adapter *adapter = &transport->adapters[i];
-
-        if (adapter_is_open(adapter) && (adapter->channel_count > 0 || (!any_in_use && i == 0)))
-            *polled++ = adapter;
-    }
-    while (polled < transport->polled + MAX_RAILS)
-        *polled++ = NULL;
-}
-
 void adapter_count_channel(struct adapter *adapter, int change)
 {
     adapter->channel_count += change;
-    adapters_choose_polled(adapter->transport);
+    choose_polled(adapter->transport);
 }
 
 bool adapter_wants_memory(const struct adapter *adapter)
 {
-    for (struct rail *rail = NULL; (rail = next_rail(adapter, rail));)
+    for (struct rail *rail = NULL; (rail = adapter_next_rail(adapter, rail));)
         if (rail_works(rail) && rail->is_near)
             return true;
     return adapter->state == ADAPTER_STARTED;

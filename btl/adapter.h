@@ -4,6 +4,7 @@
 
 #include <sys/queue.h>
 
+#include "async/device.h"
 #include "btl/wire.h"
 #include "common/device.h"
 
@@ -29,7 +30,7 @@ struct adapter {
     uint8_t index;
     enum adapter_state state;
     uint32_t generation;     /* of its memory keys: rises each time it is opened */
-    struct region *landmark; /* on iWARP: peers read its first byte, and we read into its second */
+    struct region *landmark; /* we read into its second byte; on iWARP, peers read its first */
     unsigned channel_count, piece_count;
     /* The sizes of its queues, within what the device allows. */
     unsigned send_depth, receive_depth, receive_ceiling, datagram_depth, max_pieces, cq_size;
@@ -61,7 +62,9 @@ void adapter_fail(struct adapter *adapter, const char *cause);
 void adapter_chores(struct adapter *adapter);
 /* Keeps the list of adapters that every progress call polls. */
 void adapter_count_channel(struct adapter *adapter, int change);
-void adapters_choose_polled(struct transport *transport);
+/* Its rails in turn, from NULL to NULL. */
+struct rail *adapter_next_rail(const struct adapter *adapter, struct rail *rail);
+void adapter_handle_event(void *argument, const struct async_event *event);
 /* Whether the user's memory should be pinned on it. */
 bool adapter_wants_memory(const struct adapter *adapter);
 

@@ -65,9 +65,18 @@ static inline void buffer_put(struct buffer *buffer)
     pool->in_use--;
 }
 
+/* The list from there on. */
+static inline void buffers_put(struct buffer **from)
+{
+    for (struct buffer *buffer; (buffer = *from);) {
+        *from = buffer->next;
+        buffer_put(buffer);
+    }
+}
+
 /*
  * How many more buffers a peer may take. It never holds more than it leaves, so that copies kept
- * for peers that sleep do not starve the others.
+ * for peers that sleep leave the others one each, until the overdraft is used up.
  */
 static inline uint32_t buffer_allowance(const struct buffer_pool *pool, uint32_t held)
 {

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "btl/link.h"
 #include "btl/parking.h"
@@ -63,7 +62,8 @@ static bool create_queues(struct channel *channel)
            (channel->private_receives = receive_queue_open(adapter, channel));
 }
 
-static void destroy_queue_pairs(struct channel *channel)
+/* Returns false if the channel's own queue pair lives on. */
+static bool destroy_queue_pairs(struct channel *channel)
 {
     /* First, as the kernel holds on to the queue pair of a call. */
     if (channel->call)
@@ -71,13 +71,14 @@ static void destroy_queue_pairs(struct channel *channel)
     if (channel->xrc.trunk)
         xrc_release_receiver(channel);
     else if (channel->receiver && channel->receiver != channel->qp)
-        ibv_destroy_qp(channel->receiver);
+        queue_pair_destroy(channel->receiver);
     if (channel->xrc.trunk)
         trunk_leave(channel);
     else if (channel->may_park)
         parking_add(channel->rail, channel->qp);
     else if (channel->qp)
-        ibv_destroy_qp(channel->qp);
+        return queue_pair_destroy(channel->qp);
+    return true;
 }
 
 static void free_channel(struct channel *channel)
@@ -134,8 +135,9 @@ static struct landmark landmark_of(const struct adapter *adapter)
 {
     const struct region *own = adapter->landmark;
 
-    return own ? (struct landmark){(uintptr_t)own->address, own->mrs[adapter->index]->rkey}
-               : (struct landmark){0};
+    if (!adapter->abilities.is_iwarp)
+        return (struct landmark){0};
+    return (struct landmark){(uintptr_t)own->address, own->mrs[adapter->index]->rkey};
 }
 
 struct offer channel_offer(const struct channel *channel, uint32_t epoch)
@@ -253,14 +255,6 @@ void channel_close(struct channel *channel)
         stop_queue_pairs(channel, was_connected);
 }
 
-static void release_notes(struct buffer **from)
-{
-    for (struct buffer *note; (note = *from);) {
-        *from = note->next;
-        buffer_put(note);
-    }
-}
-
 static void destroy(struct channel *channel)
 {
     struct endpoint *endpoint = channel->endpoint;
@@ -271,11 +265,13 @@ static void destroy(struct channel *channel)
         adapter->transport->counters[COUNTER_QUEUE_PAIRS]--;
     else if (channel->piece_count > 0)
         link_fence_trunk(channel);
-    destroy_queue_pairs(channel);
+    /* Then only closing the adapter is a fence. */
+    if (!destroy_queue_pairs(channel))
+        adapter_fail(adapter, "a queue pair cannot be destroyed");
     if (endpoint->ring && endpoint->ring->channel == channel)
         ring_close(endpoint);
     transfers_take_back(channel);
-    release_notes(&channel->notes);
+    buffers_put(&channel->notes);
     free_channel(channel);
     adapter_count_channel(adapter, -1);
     contact_of(endpoint)->draining--;
@@ -314,118 +310,4 @@ struct channel *channel_find(const struct endpoint *endpoint, uint32_t key)
     struct channel *channel = channel_named(endpoint->transport, key);
 
     return channel && channel->endpoint == endpoint ? channel : NULL;
-}
-
-void channel_post_failed(struct channel *channel)
-{
-    link_fault(channel, "the send queue refused a request");
-}
-
-void channel_post(struct channel *channel, struct ibv_send_wr *request)
-{
-    struct ibv_send_wr *bad;
-
-    if (channel_quiet_slots(channel) == 0)
-        request->send_flags |= IBV_SEND_SIGNALED;
-    request->wr_id = work_id(WORK_SEND, channel->key, ++channel->slots->posted);
-    request->qp_type.xrc.remote_srqn = channel->xrc.peer_srq;
-    channel->xrc.last_posted = channel->slots->posted;
-    if (request->send_flags & IBV_SEND_SIGNALED)
-        channel->xrc.last_signalled = channel->slots->signalled = channel->slots->posted;
-    channel->reads += request->opcode == IBV_WR_RDMA_READ && channel->adapter->abilities.is_iwarp;
-    channel->rail->bytes += request->sg_list->length;
-    /* The budget counted on this slot. */
-    channel->endpoint->budget = 0;
-    if (ibv_post_send(channel->qp, request, &bad) != 0)
-        channel_post_failed(channel);
-}
-
-/*
- * On iWARP a completion means only that the request has left. A read's follows the peer's answer.
- * It is of one byte, as a busy Soft-iWARP answers an empty read with another request's buffer.
- */
-uint32_t channel_prove_delivery(struct channel *channel)
-{
-    const struct region *own = channel->adapter->landmark;
-
-    if (own) {
-        struct ibv_sge byte = {(uintptr_t)own->address + 1, 1,
-                               own->mrs[channel->adapter->index]->lkey};
-        struct ibv_send_wr read = {
-            .sg_list = &byte,
-            .num_sge = 1,
-            .opcode = IBV_WR_RDMA_READ,
-            .send_flags = IBV_SEND_SIGNALED,
-            .wr.rdma = {channel->peer_landmark.address, channel->peer_landmark.key}};
-
-        channel_post(channel, &read);
-    }
-    return channel->slots->posted;
-}
-
-bool channel_post_note(struct channel *channel, const struct control *note, bool signalled)
-{
-    struct endpoint *endpoint = channel->endpoint;
-    struct transport *transport = endpoint->transport;
-    _Alignas(WIRE_ALIGNMENT) uint8_t bytes[WIRE_MAX_CONTROL + sizeof(struct trailer)] = {0};
-    size_t length = wire_encode_control(note, bytes);
-    struct ibv_sge range = {(uintptr_t)bytes, wire_length(length), 0};
-    struct ibv_send_wr request = {.sg_list = &range,
-                                  .num_sge = 1,
-                                  .opcode = IBV_WR_SEND,
-                                  .send_flags =
-                                      IBV_SEND_INLINE | (signalled ? IBV_SEND_SIGNALED : 0)};
-    const struct trailer trailer = {channel->peer_key, 0,          htole32(endpoint->expected),
-                                    htole16(length),   note->type, MESSAGE_NOTE};
-
-    if (channel->state != CHANNEL_READY || channel_free_slots(channel) == 0)
-        return false;
-    memcpy(bytes + range.length - sizeof trailer, &trailer, sizeof trailer);
-    if (range.length > channel->max_inline) {
-        struct buffer *buffer = buffer_get(transport, &transport->small_buffers);
-
-        if (!buffer)
-            return false;
-        range.addr = (uintptr_t)memcpy(buffer->data, bytes, range.length);
-        range.lkey = buffer->region->mrs[channel->adapter->index]->lkey;
-        request.send_flags = IBV_SEND_SIGNALED;
-        buffer->position = channel->slots->posted + 1;
-        buffer->next = channel->notes;
-        channel->notes = buffer;
-    }
-    channel_post(channel, &request);
-    return true;
-}
-
-/* Soft-iWARP completes a request as it leaves, ahead of earlier reads that await their answers. */
-static uint32_t completed_in_order(struct channel *channel, uint32_t position, bool is_read)
-{
-    if ((int32_t)(position - channel->newest_completion) > 0)
-        channel->newest_completion = position;
-    channel->reads -= is_read;
-    if (channel->reads == 0)
-        return channel->newest_completion;
-    return is_read ? position : channel->slots->completed;
-}
-
-void channel_complete_send(struct channel *channel, const struct ibv_wc *completion)
-{
-    struct endpoint *endpoint = channel->endpoint;
-    struct buffer **note = &channel->notes;
-    uint32_t position =
-        channel->slots->completed +
-        ((work_index_of(completion->wr_id) - channel->slots->completed) & WORK_INDEX_MASK);
-
-    if (channel->xrc.trunk && channel_free_slots(channel) == 0)
-        trunk_wake(channel->xrc.trunk);
-    if (channel->adapter->abilities.is_iwarp)
-        position = completed_in_order(channel, position, completion->opcode == IBV_WC_RDMA_READ);
-    channel->slots->completed = position;
-    while (*note && !channel_has_completed(channel, (*note)->position))
-        note = &(*note)->next;
-    release_notes(note);
-    if (channel->piece_count > 0)
-        transfers_complete(channel);
-    if (endpoint->stalled || !STAILQ_EMPTY(&backlog_of(endpoint)->waiting))
-        endpoint_schedule(endpoint);
 }

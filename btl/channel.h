@@ -115,6 +115,8 @@ void channel_prepare_fast_path(struct channel *channel);
 /* There is a free slot. A failure is handled as a fault of the link before this returns. */
 void channel_post(struct channel *channel, struct ibv_send_wr *request);
 void channel_post_failed(struct channel *channel);
+/* Its completion shows that the writes before it are in the peer's memory. */
+void channel_read_byte(struct channel *channel, uint64_t address, uint32_t rkey);
 /* After a signalled request: the position whose completion shows that the peer has it. */
 uint32_t channel_prove_delivery(struct channel *channel);
 /* Returns false if there is no room for it just now. */
@@ -124,6 +126,12 @@ void channel_complete_send(struct channel *channel, const struct ibv_wc *complet
 static inline uint32_t channel_free_slots(const struct channel *channel)
 {
     return channel->adapter->send_depth - (channel->slots->posted - channel->slots->completed);
+}
+
+/* Whether something may be waiting for slots: a put can need two. */
+static inline bool channel_is_crowded(const struct channel *channel)
+{
+    return channel_free_slots(channel) <= 1;
 }
 
 /*

@@ -10,7 +10,7 @@
 #define LONGEST_PAUSE_WORKING (2 * SECOND)
 /* For this long, a handshake is trusted to finish, and no rival to it is started. */
 #define HANDSHAKE_TIME (250 * MILLISECOND)
-enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8 };
+enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8, ANSWERS_OF_A_LESSER_PATH = 4 };
 
 struct rails_in_use {
     unsigned local, remote; /* a bit for each */
@@ -50,6 +50,16 @@ static bool wants_rail(const struct endpoint *endpoint, unsigned rail,
            (endpoint->transport->rails[rail].is_near || !used->any_near);
 }
 
+static bool wants_path(const struct endpoint *endpoint, const struct path *path,
+                       const struct rails_in_use *used)
+{
+    const struct atomic_wait *wait = &backlog_of(endpoint)->atomic_wait;
+
+    return wants_rail(endpoint, path->local_rail, used) ||
+           (wait->since && wait->adapter == path_remote(endpoint, path)->adapter &&
+            !(used->remote >> path->remote_rail & 1));
+}
+
 static bool has_worked(const struct endpoint *endpoint, const struct path *path)
 {
     const struct link *link = link_find(endpoint, path);
@@ -80,7 +90,7 @@ static unsigned candidates(const struct endpoint *endpoint, unsigned rail,
         /* Sharing the peer's rail gains too little to risk the lookup of an unlikely neighbour. */
         if ((used->remote >> path.remote_rail & 1) && !path_in_one_subnet(endpoint, &path))
             continue;
-        if (link && link_is_ready(link))
+        if ((link && link_is_ready(link)) || !wants_path(endpoint, &path, used))
             continue;
         paths[count] = path;
         if (preference(endpoint, &path, used) > preference(endpoint, &paths[0], used)) {
@@ -97,6 +107,32 @@ void connect_probe(struct endpoint *endpoint, const struct path *path, enum path
     endpoint_send_packet(endpoint, &(struct packet){.type = PACKET_PING, .path = *path}, trust);
 }
 
+/*
+ * A connection stays on its path, so a guess must not win just because the best one's datagram was
+ * dropped. That one is asked again, ahead of the guess, a few times over.
+ */
+static bool prefers_to_ask_again(struct endpoint *endpoint, const struct path *answered)
+{
+    struct contact *contact = contact_of(endpoint);
+    struct rails_in_use used = rails_in_use(endpoint, false);
+    struct path paths[MAX_PATHS_FROM_RAIL];
+
+    if (contact->round < GUESS_FROM_ROUND ||
+        candidates(endpoint, answered->local_rail, &used, paths) == 0 ||
+        path_equal(&paths[0], answered) || ++contact->lesser_answers >= ANSWERS_OF_A_LESSER_PATH) {
+        contact->lesser_answers = 0;
+        return false;
+    }
+
+    struct link *best = link_find(endpoint, &paths[0]);
+    if (best && best->channel && path_equal(&best->path, &paths[0]))
+        link_repeat(best, PATH_LIKELY);
+    else
+        connect_probe(endpoint, &paths[0], PATH_LIKELY);
+    connect_probe(endpoint, answered, PATH_HEARD);
+    return true;
+}
+
 static void take_answered_path(struct endpoint *endpoint, const struct path *path)
 {
     struct rails_in_use used = rails_in_use(endpoint, true);
@@ -106,7 +142,7 @@ static void take_answered_path(struct endpoint *endpoint, const struct path *pat
         return;
     if (link && link->channel && path_equal(&link->path, path))
         link_repeat(link, PATH_HEARD);
-    else if (wants_rail(endpoint, path->local_rail, &used))
+    else if (wants_path(endpoint, path, &used) && !prefers_to_ask_again(endpoint, path))
         link_request(endpoint, path, PATH_HEARD);
 }
 
@@ -133,7 +169,7 @@ static void try_without_probing(struct endpoint *endpoint, const struct path *pa
     SLIST_FOREACH (link, &contact_of(endpoint)->links, entry)
         if (link->channel && !link_is_ready(link) && link->path.local_rail == paths->local_rail)
             return;
-    if (wants_rail(endpoint, paths->local_rail, &used))
+    if (wants_path(endpoint, paths, &used))
         link_request(endpoint, &paths[guesses ? draw / 2 % count : 0], PATH_LIKELY);
 }
 
@@ -167,7 +203,7 @@ static void probe_rail(struct endpoint *endpoint, unsigned rail, const struct ra
 static bool seek_links(struct endpoint *endpoint)
 {
     struct rails_in_use used = rails_in_use(endpoint, false);
-    bool seeking = false;
+    bool has_atomic = backlog_of(endpoint)->atomic_wait.since, seeking = has_atomic;
     struct link *link;
 
     SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
@@ -177,7 +213,7 @@ static bool seek_links(struct endpoint *endpoint)
         }
     }
     for (unsigned rail = 0; rail < endpoint->transport->rail_count; rail++) {
-        if (!wants_rail(endpoint, rail, &used))
+        if (!wants_rail(endpoint, rail, &used) && !has_atomic)
             continue;
         probe_rail(endpoint, rail, &used);
         /* A port that comes up says so, and then we are hurried. */
@@ -353,7 +389,7 @@ void connect_note_ready(struct channel *channel)
     struct endpoint *endpoint = channel->endpoint;
 
     contact_of(endpoint)->is_wanted = contact_of(endpoint)->was_connected = true;
-    contact_of(endpoint)->round = 0;
+    contact_of(endpoint)->round = contact_of(endpoint)->lesser_answers = 0;
     start_timer(endpoint, FIRST_PAUSE);
     if (endpoint->transport->log.level >= LOG_LEVEL_VERBOSE)
         explain_choice(channel);

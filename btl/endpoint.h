@@ -32,6 +32,13 @@ struct endpoint {
 
 STAILQ_HEAD(piece_list, piece);
 
+/* A hardware atomic needs a link to one adapter of the peer's. */
+struct atomic_wait {
+    uint64_t since; /* 0 if none waits */
+    uint8_t adapter;
+    bool is_reported;
+};
+
 /* Work that has not been posted yet, or must be posted again. */
 struct backlog {
     STAILQ_HEAD(, outgoing) messages;
@@ -41,6 +48,7 @@ struct backlog {
     uint32_t held_ack;   /* that came during the replay */
     bool is_replaying;
     unsigned asked_count;
+    struct atomic_wait atomic_wait;
     struct piece_list waiting;
     struct piece_list fenced; /* were on a lost channel, and wait for the peer to close its end */
     struct piece_list asked;  /* went as messages, and wait for the replies in this order */
@@ -60,6 +68,7 @@ struct contact {
     async_id timer;
     unsigned round; /* of the back-off */
     bool is_timed, is_wanted, wants_all_rails, was_connected, reported_waiting;
+    uint8_t lesser_answers;             /* from paths that are not the best of their rail */
     unsigned draining;                  /* channels closed but not yet destroyed */
     unsigned fences_asked, fences_owed; /* and not yet answered */
     uint16_t false_alarms, odd_errors;

@@ -68,8 +68,12 @@ void goodbye_run(struct endpoint *endpoint)
     }
 }
 
-void goodbye_receive(struct endpoint *endpoint, bool wants_answer)
+void goodbye_receive(struct endpoint *endpoint, uint32_t sequence, bool wants_answer)
 {
+    /* A fault took messages before it. They are replayed, and then it is said again. */
+    if (contact_of(endpoint)->parting == PARTING_NOT &&
+        (int32_t)(sequence - endpoint->expected) > 0)
+        return;
     contact_of(endpoint)->peer_left = true;
     goodbye_start(endpoint);
     endpoint_schedule(endpoint);

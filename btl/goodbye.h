@@ -9,7 +9,8 @@
 
 void goodbye_start(struct endpoint *endpoint);
 void goodbye_run(struct endpoint *endpoint);
-void goodbye_receive(struct endpoint *endpoint, bool wants_answer);
+/* `sequence` is the number that the peer's next message would have had. */
+void goodbye_receive(struct endpoint *endpoint, uint32_t sequence, bool wants_answer);
 void goodbye_note_new_stream(struct endpoint *endpoint);
 
 #endif

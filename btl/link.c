@@ -11,12 +11,15 @@
  *
  * A repair needs no state of its own:
  *
- *  1. Fence. Whoever sees a fault stops its queue pair, and sends FENCE so that the peer stops too.
- *  2. Drain. Completions of the old channel are still polled, and its ring read, until it is quiet.
- *  3. Replay messages. The stream moves to another ready link, or waits for connect.c to find one,
- *     and starts again from the last acknowledged message. The receiver drops what it already has.
- *  4. Replay RDMA, but only after FENCED. Until then a late packet of the old channel could still
- *     land, on top of data written after the replay.
+ *  1. Fence (lose_channel). Whoever sees a fault stops its queue pair, and sends FENCE so that the
+ *     peer stops too.
+ *  2. Drain (close_channel). Completions of the old channel are still polled, and its ring read,
+ *     until it is quiet. Then the chores destroy it.
+ *  3. Replay messages (choose_stream). The stream moves to another ready link, or waits for
+ *     connect.c to find one, and starts again from the last acknowledged message. The receiver
+ *     drops what it already has.
+ *  4. Replay RDMA (links_settle_fences), but only after FENCED. Until then a late packet of the old
+ *     channel could still land, on top of data written after the replay.
  *
  * With XRC, closing a channel stops no queue pair, so the replay waits for the drain; and where the
  * trunk was stopped under RDMA, a second fence has the peer stop its receiver.
@@ -33,6 +36,7 @@
 #include "btl/rdmacm.h"
 #include "btl/ring.h"
 #include "btl/send.h"
+#include "btl/timeout.h"
 #include "btl/transfer.h"
 #include "btl/trunk.h"
 #include "btl/waiting.h"
@@ -40,10 +44,7 @@
 
 /* A link that comes back is not striped over for 1 s, doubling with each recent flap. */
 #define HOLD_DOWN SECOND
-#define FAULT_MEMORY (600 * SECOND)
-/* A path that answers this soon after a timeout was congested, not dead. */
-#define FALSE_ALARM_WINDOW (100 * MILLISECOND)
-enum { MAX_HOLD_DOUBLINGS = 6, MAX_TIMEOUT_BOOST = 3, MAX_TIMEOUT = 31, MAX_ODD_ERRORS = 16 };
+enum { MAX_HOLD_DOUBLINGS = 6, MAX_ODD_ERRORS = 16 };
 
 struct link *link_find(const struct endpoint *endpoint, const struct path *path)
 {
@@ -301,46 +302,13 @@ void links_settle_fences(struct endpoint *endpoint)
         transfers_replay(endpoint);
 }
 
-static uint8_t choose_timeout(struct endpoint *endpoint, struct link *link)
-{
-    struct contact *contact = contact_of(endpoint);
-    uint64_t now = transport_now(endpoint->transport);
-    uint32_t timeout = endpoint->transport->config.timeout;
-
-    if (now - contact->false_alarm_at > FAULT_MEMORY)
-        contact->false_alarms = 0;
-    if (link->timed_out_at && now - link->timed_out_at < FALSE_ALARM_WINDOW) {
-        contact->false_alarms++;
-        contact->false_alarm_at = now;
-    }
-    link->timed_out_at = 0;
-    if (timeout > 0)
-        timeout += MIN(contact->false_alarms / 2, MAX_TIMEOUT_BOOST);
-    return MIN(timeout, (uint32_t)MAX_TIMEOUT);
-}
-
-/* Where even the longest timeout keeps running out on a path that answers, a hop may be narrow. */
-static bool suspects_small_mtu(struct endpoint *endpoint, const struct path *path)
-{
-    char ends[ENDPOINT_TEXT_SIZE];
-
-    if (contact_of(endpoint)->false_alarms < 2 * MAX_TIMEOUT_BOOST ||
-        path->gid_kind == GID_INFINIBAND || path_local(endpoint, path)->mtu <= IBV_MTU_1024)
-        return false;
-    transport_report(endpoint->transport,
-                     "the path between %s answers small packets, yet keeps timing out. An MTU of "
-                     "1024 is used; check that of each switch and router on the way.",
-                     endpoint_describe(endpoint, path, ends));
-    return true;
-}
-
 static bool open_channel(struct endpoint *endpoint, struct link *link, const struct path *path)
 {
     link->channel = channel_open(link, endpoint, path);
     waiting_note_setup(endpoint, path, link->channel ? 0 : errno);
     if (!link->channel)
         return false;
-    if (suspects_small_mtu(endpoint, path))
+    if (timeout_suggests_small_mtu(endpoint, path))
         link->channel->mtu = MIN(link->channel->mtu, IBV_MTU_1024);
     link->path = *path;
     link->local_epoch++;
@@ -355,7 +323,7 @@ static bool connect_channel(struct link *link, const struct path *path, const st
     link->path = *path;
     link->remote_epoch = offer->epoch;
 
-    int error = channel_connect(channel, path, offer, choose_timeout(channel->endpoint, link));
+    int error = channel_connect(channel, path, offer, timeout_choose(channel->endpoint, link));
     waiting_note_setup(channel->endpoint, path, error);
     if (error) {
         close_channel(link);

@@ -4,6 +4,8 @@
 
 #include "btl/channel.h"
 
+#define FAULT_MEMORY (600 * SECOND)
+
 struct link {
     SLIST_ENTRY(link) entry;
     struct channel *channel; /* NULL while down */

@@ -14,11 +14,11 @@ void parking_add(struct rail *rail, struct ibv_qp *qp)
 {
     struct parked *parked = malloc(sizeof *parked);
 
+    qp->qp_context = NULL;
     if (!parked) {
         ibv_destroy_qp(qp);
         return;
     }
-    qp->qp_context = NULL;
     *parked = (struct parked){.qp = qp, .since = transport_now(rail->adapter->transport)};
     STAILQ_INSERT_TAIL(&rail->parked, parked, entry);
 }

@@ -20,6 +20,7 @@ struct path_handle {
 /* An adapter copies the next hop's Ethernet address into a handle, and that can change. */
 #define ETHERNET_LIFETIME (4 * SECOND)
 #define LOOKUP_LIFETIME SECOND
+#define FAILURE_MEMORY (600 * SECOND)
 /* How many times as long as a failed attempt took we wait before the next. */
 enum { PAUSE_HEARD = 2, PAUSE_WHILE_WAITING = 4, PAUSE_WHILE_WORKING = 60 };
 
@@ -63,8 +64,9 @@ static bool may_try(struct path_handle *handle, enum path_trust trust, uint64_t 
     const struct endpoint *endpoint = handle->endpoint;
     const struct transport *transport = endpoint->transport;
     uint64_t pause = endpoint->stream ? PAUSE_WHILE_WORKING : PAUSE_WHILE_WAITING;
-    bool is_doubtful =
-        trust == PATH_GUESSED || endpoint->stream || handle->ah || transport->resolver_failed_at;
+    bool failed_lately =
+        transport->resolver_failed_at && now - transport->resolver_failed_at < FAILURE_MEMORY;
+    bool is_doubtful = trust == PATH_GUESSED || endpoint->stream || handle->ah || failed_lately;
 
     if (handle->path.gid_kind == GID_INFINIBAND)
         return true;

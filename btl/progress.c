@@ -74,8 +74,7 @@ static NOINLINE bool handle_irregular(struct channel *channel, struct trailer *t
         if (trailer->tag != CONTROL_ACK)
             empty_ring(endpoint);
         credit_take(endpoint, le32toh(trailer->ack));
-        receive_note(channel, trailer->tag, (char *)trailer - align_up(length, WIRE_ALIGNMENT),
-                     length);
+        receive_note(channel, trailer, (char *)trailer - align_up(length, WIRE_ALIGNMENT), length);
         return false;
     }
     /* The messages before this one were written to the ring, and have landed by now. */

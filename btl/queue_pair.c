@@ -50,3 +50,11 @@ int queue_pair_enter(struct ibv_qp *qp, enum ibv_qp_state state)
 
     return ibv_modify_qp(qp, &attributes, IBV_QP_STATE);
 }
+
+bool queue_pair_destroy(struct ibv_qp *qp)
+{
+    if (ibv_destroy_qp(qp) == 0)
+        return true;
+    qp->qp_context = NULL;
+    return false;
+}

@@ -1,4 +1,4 @@
-/* The state transitions of a reliable queue pair. Each returns 0 or an errno. */
+/* The state transitions of a reliable queue pair. Those of type int return 0 or an errno. */
 #ifndef BTL_QUEUE_PAIR_H
 #define BTL_QUEUE_PAIR_H
 
@@ -28,5 +28,7 @@ int queue_pair_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool a
 int queue_pair_connect(struct ibv_qp *qp, const struct queue_pair_link *link);
 /* For any kind of queue pair, and a transition that takes no attribute. */
 int queue_pair_enter(struct ibv_qp *qp, enum ibv_qp_state state);
+/* Returns false if the device refuses. Its events then lead to no owner. */
+bool queue_pair_destroy(struct ibv_qp *qp);
 
 #endif

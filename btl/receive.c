@@ -95,8 +95,10 @@ void receive_in_general(struct endpoint *endpoint, const struct trailer *trailer
         credit_send_ack(endpoint);
 }
 
-void receive_note(struct channel *channel, uint8_t type, const void *payload, size_t length)
+void receive_note(struct channel *channel, const struct trailer *trailer, const void *payload,
+                  size_t length)
 {
+    uint8_t type = trailer->tag;
     struct endpoint *endpoint = channel->endpoint;
     struct control note;
 
@@ -107,7 +109,7 @@ void receive_note(struct channel *channel, uint8_t type, const void *payload, si
     if (valid && type == CONTROL_FENCE)
         link_receive_fence(endpoint, &note, true);
     else if (valid && type == CONTROL_GOODBYE)
-        goodbye_receive(endpoint, note.wants_answer);
+        goodbye_receive(endpoint, le32toh(trailer->sequence), note.wants_answer);
     else
         endpoint->transport->counters[COUNTER_DROPPED]++;
 }

@@ -12,10 +12,13 @@ static unsigned rights_on(const struct adapter *adapter, const struct region *re
 {
     unsigned rights = region->access;
 
-    /* On iWARP, the answer to a read is a write by the peer. Our own buffers are never read into.
-     */
+    /* On iWARP, the answer to a read is a write by the peer. */
     if (adapter->abilities.is_iwarp && (rights & IBV_ACCESS_LOCAL_WRITE) && !region->owns_memory)
         rights |= IBV_ACCESS_REMOTE_WRITE;
+    /* A peer reads back the end of a put that a message through another adapter could pass. */
+    if ((region->access & IBV_ACCESS_REMOTE_WRITE) && !region->owns_memory &&
+        adapter->transport->adapter_count > 1)
+        rights |= IBV_ACCESS_REMOTE_READ;
     if (adapter->abilities.attributes.atomic_cap == IBV_ATOMIC_NONE)
         rights &= ~IBV_ACCESS_REMOTE_ATOMIC;
     return rights;
@@ -142,7 +145,7 @@ void region_close(struct transport *transport, struct region *region)
     free(region);
 }
 
-struct region *region_holding(struct transport *transport, uint64_t address, unsigned access)
+bool regions_hold(struct transport *transport, uint64_t address, unsigned access)
 {
     struct region *region;
 

@@ -30,8 +30,8 @@ struct region *region_open(struct transport *transport, void *address, size_t le
 /* For a region that is used again: pins it on adapters that have returned or come into use. */
 void region_refresh(struct transport *transport, struct region *region);
 void region_close(struct transport *transport, struct region *region);
-/* The newest open one with these rights that holds the address, or NULL. */
-struct region *region_holding(struct transport *transport, uint64_t address, unsigned access);
+/* Whether an open one with these rights holds the address. */
+bool regions_hold(struct transport *transport, uint64_t address, unsigned access);
 /* Any thread may call this at any time: the region is closed by the next regions_sweep. */
 void region_retire(struct transport *transport, struct region *region);
 void regions_sweep(struct transport *transport);

@@ -23,13 +23,25 @@ static uint32_t room(const struct endpoint *endpoint)
     return MIN(credits, channel_free_slots(endpoint->stream));
 }
 
+static uint32_t count_kept(const struct endpoint *endpoint, const struct buffer_pool *pool)
+{
+    const struct buffer *buffer = endpoint->kept;
+    uint32_t count = 0;
+
+    for (uint32_t left = unacknowledged(endpoint); left > 0; left--, buffer = buffer->next)
+        count += buffer->pool == pool;
+    return count;
+}
+
 static struct buffer *take_buffer(struct endpoint *endpoint, size_t length)
 {
     struct transport *transport = endpoint->transport;
     struct buffer_pool *pool =
         length <= SMALL_PAYLOAD ? &transport->small_buffers : &transport->large_buffers;
 
-    if (buffer_allowance(pool, unacknowledged(endpoint)) == 0)
+    /* The quick count includes the other pool's, whose acknowledgement may be in no hurry. */
+    if (buffer_allowance(pool, unacknowledged(endpoint)) == 0 &&
+        buffer_allowance(pool, count_kept(endpoint, pool)) == 0)
         return NULL;
     return buffer_get(transport, pool);
 }

@@ -3,9 +3,11 @@
 #include <errno.h>
 
 #include "btl/atomic.h"
+#include "btl/connect.h"
 #include "btl/link.h"
 #include "btl/path.h"
 #include "btl/remote.h"
+#include "btl/waiting.h"
 
 enum {
     STRIPE_FROM = 128 * KIB,
@@ -100,13 +102,24 @@ static bool can_carry(const struct channel *channel, const struct transfer *tran
            (transfer->kind == TRANSFER_PUT || channel->max_reads > 0);
 }
 
+/*
+ * A write is acknowledged while its data may still be crossing the target's bus. A later message
+ * cannot pass it there, unless it comes through another adapter.
+ */
+static bool can_be_overtaken(const struct channel *channel)
+{
+    return remote_adapter(channel) != remote_adapter(channel->endpoint->stream) &&
+           !channel->adapter->abilities.is_iwarp && channel->max_reads > 0;
+}
+
 static bool has_room(const struct channel *channel)
 {
     const struct adapter *adapter = channel->adapter;
 
     /* Most slots are left to messages. */
     return channel_can_prove(channel) && channel->piece_count <= adapter->send_depth / 4 &&
-           channel->piece_bytes <= LONGEST_PIECE;
+           channel->piece_bytes <= LONGEST_PIECE &&
+           (channel_free_slots(channel) > 1 || !can_be_overtaken(channel));
 }
 
 static uint64_t speed_of(const struct channel *channel)
@@ -128,6 +141,7 @@ static void post(struct channel *channel, struct piece *piece)
     const struct transfer *transfer = piece->transfer;
     const struct ibv_mr *memory = local_memory(channel, transfer);
     uint32_t rkey = remote_key(channel, transfer);
+    bool reads_back = transfer->kind == TRANSFER_PUT && can_be_overtaken(channel);
     struct ibv_sge range = {(uintptr_t)transfer->local + piece->offset, piece->length,
                             memory ? memory->lkey : 0};
     struct ibv_send_wr request = {
@@ -153,6 +167,8 @@ static void post(struct channel *channel, struct piece *piece)
     channel->piece_bytes += piece->length;
     channel->adapter->piece_count++;
     channel_post(channel, &request);
+    if (reads_back)
+        channel_read_byte(channel, request.wr.rdma.remote_addr + piece->length - 1, rkey);
     piece->position =
         transfer->kind == TRANSFER_PUT ? channel_prove_delivery(channel) : channel->slots->posted;
 }
@@ -259,12 +275,14 @@ static bool do_atomic(struct endpoint *endpoint, const struct transfer *transfer
 
         if (!link_is_ready(link) || remote_adapter(channel) != adapter - 1)
             continue;
+        waiting_end_atomic(endpoint);
         /* The adapter was reopened, so every origin's key is stale and all use messages. */
         if (!has_fresh_key(channel, transfer))
             return remote_ask(endpoint);
         return post_atomic(channel);
     }
-    endpoint_connect(endpoint, true);
+    if (waiting_start_atomic(endpoint, adapter - 1))
+        connect_hurry(endpoint);
     return false;
 }
 

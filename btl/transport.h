@@ -3,7 +3,7 @@
  * faults repaired below the caller. See send.h, transfer.h, region.h and stats.h for the rest of
  * its interface.
  *
- * It takes no lock: the caller lets in one thread at a time, except that the transport may be
+ * It is not locked: the caller lets in one thread at a time, except that the transport may be
  * entered again during `receive`, `fail` and the `done` callbacks. Those run only inside
  * transport_progress.
  */

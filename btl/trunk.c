@@ -42,7 +42,7 @@ static void free_trunk(struct trunk *trunk)
     int error = errno;
 
     if (trunk->qp)
-        ibv_destroy_qp(trunk->qp);
+        queue_pair_destroy(trunk->qp);
     trunk->adapter->transport->counters[COUNTER_QUEUE_PAIRS]--;
     LIST_REMOVE(trunk, entry);
     free(trunk);
@@ -201,6 +201,8 @@ bool trunk_may_leave(struct channel *channel, bool is_late)
         post_marker(channel);
     } else if (is_late || trunk->is_stopped) {
         trunk_stop(trunk);
+        if (is_late && !trunk->is_halted)
+            adapter_fail(channel->adapter, "a queue pair cannot be stopped");
     }
     return trunk->is_halted;
 }
@@ -225,7 +227,7 @@ static void watch(struct trunk *trunk)
 
     LIST_FOREACH (channel, &trunk->channels, xrc.entry) {
         bool wants_slot =
-            channel_free_slots(channel) == 0 &&
+            channel_is_crowded(channel) &&
             (channel->endpoint->stalled || !STAILQ_EMPTY(&backlog_of(channel->endpoint)->waiting));
 
         if (channel->state != CHANNEL_READY ||

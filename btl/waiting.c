@@ -34,8 +34,7 @@ void waiting_note_stream(struct endpoint *endpoint)
     contact->setup_error = 0;
 }
 
-/* The peer cannot reach us now, so all depends on what we know of it, however long we have waited.
- */
+/* The peer cannot reach us now, so all depends on what we know of it. */
 void waiting_note_move(struct endpoint *endpoint)
 {
     struct contact *contact = contact_of(endpoint);
@@ -82,6 +81,48 @@ static bool has_passed(uint64_t since, uint64_t now, uint32_t limit_in_seconds)
     return since && limit_in_seconds && now >= since + limit_in_seconds * SECOND;
 }
 
+bool waiting_start_atomic(struct endpoint *endpoint, unsigned remote_adapter)
+{
+    struct atomic_wait *wait = &backlog_of(endpoint)->atomic_wait;
+
+    if (wait->since)
+        return false;
+    *wait = (struct atomic_wait){transport_now(endpoint->transport), remote_adapter, false};
+    return true;
+}
+
+void waiting_end_atomic(struct endpoint *endpoint)
+{
+    struct atomic_wait *wait = &backlog_of(endpoint)->atomic_wait;
+    char ends[ENDPOINT_TEXT_SIZE];
+
+    if (wait->is_reported)
+        log_notice(&endpoint->transport->log, "atomics between %s resumed after %" PRIu64 " s.",
+                   endpoint_describe(endpoint, NULL, ends),
+                   (transport_now(endpoint->transport) - wait->since) / SECOND);
+    *wait = (struct atomic_wait){0};
+}
+
+static void review_atomic(struct endpoint *endpoint, uint64_t now)
+{
+    static const char advice[] = "With btl_verbs_atomics=messages, atomics take any path.";
+    struct atomic_wait *wait = &backlog_of(endpoint)->atomic_wait;
+    uint32_t limit = endpoint->transport->config.peer_timeout;
+    char ends[ENDPOINT_TEXT_SIZE];
+
+    if (has_passed(wait->since, now, limit))
+        endpoint_give_up(endpoint,
+                         "no path has led to the adapter that serves the peer's atomics for "
+                         "%" PRIu32 " s; btl_verbs_peer_timeout sets this limit. %s",
+                         limit, advice);
+    else if (wait->since && !wait->is_reported && now - wait->since >= QUIET_AFTER_FAULT)
+        wait->is_reported = transport_report(
+            endpoint->transport,
+            "waiting for a path between %s that leads to the peer's first adapter, which serves "
+            "its atomics. Nothing is lost. %s",
+            endpoint_describe(endpoint, NULL, ends), advice);
+}
+
 static void ask_for_address(struct endpoint *endpoint, uint64_t again_at)
 {
     const struct transport_host *host = &endpoint->transport->host;
@@ -103,8 +144,12 @@ void waiting_review(struct endpoint *endpoint)
     bool has_port = !transport->no_port_since;
     char ends[ENDPOINT_TEXT_SIZE];
 
-    if (!contact->waiting_since || transport->shutting_down)
+    if (transport->shutting_down)
         return;
+    if (!contact->waiting_since) {
+        review_atomic(endpoint, now);
+        return;
+    }
     if (has_passed(transport->no_port_since, transport->ports_seen_at, config->no_port_timeout))
         endpoint_give_up(endpoint,
                          "this host has had no working port for %" PRIu32 " s. Check its cables "

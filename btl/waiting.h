@@ -1,4 +1,5 @@
-/* While no path reaches a peer: what the user is told, and when to give up. */
+/* While no path reaches a peer, or the adapter that an atomic needs: what the user is told, and
+ * when to give up. */
 #ifndef BTL_WAITING_H
 #define BTL_WAITING_H
 
@@ -12,5 +13,8 @@ void waiting_note_setup(struct endpoint *endpoint, const struct path *path, int 
 void waiting_note_move(struct endpoint *endpoint);
 /* Called in each round of probing. */
 void waiting_review(struct endpoint *endpoint);
+/* Returns whether the wait is new. connect.c seeks the link. */
+bool waiting_start_atomic(struct endpoint *endpoint, unsigned remote_adapter);
+void waiting_end_atomic(struct endpoint *endpoint);
 
 #endif

@@ -103,7 +103,7 @@ void xrc_release_receiver(struct channel *channel)
     if (channel->xrc.opened_receiver)
         device_close_opened_qp(channel->receiver);
     else if (channel->receiver)
-        ibv_destroy_qp(channel->receiver);
+        queue_pair_destroy(channel->receiver);
 }
 
 static struct ibv_qp *open_receiver(struct adapter *adapter, uint32_t number, void *context)

@@ -23,25 +23,29 @@ static bool is_private_page(uint64_t address)
  * pages are that to every rank, and all fall back to the CPU under a lock. But on private ones the
  * other ranks swap through us with no lock, so their owner must too.
  */
-struct region *osc_region_for_own_swap(uint64_t address)
+bool osc_swap_is_ours(uint64_t address)
 {
     verbs_lock();
-    struct region *region = region_holding(verbs.transport, address, IBV_ACCESS_REMOTE_ATOMIC);
+    bool is_in_window = regions_hold(verbs.transport, address, IBV_ACCESS_REMOTE_ATOMIC);
     verbs_unlock();
-    return region && is_private_page(address) ? region : NULL;
+    return is_in_window && is_private_page(address);
 }
 
 /*
  * To find memory in another host's dynamic window, it takes that window's lock exclusively, reads
  * the counter two words after it, and then waits for ever to share the lock with itself.
  */
-bool osc_awaits_own_lock(const struct transfer *transfer)
+bool osc_awaits_own_lock(const void *peer, const struct transfer *transfer)
 {
     static _Thread_local uint64_t lock, counter_read;
+    static _Thread_local const void *owner;
 
     if (transfer->kind == TRANSFER_COMPARE_SWAP && transfer->operand == OSC_EXCLUSIVE_LOCK) {
         lock = transfer->remote;
         counter_read = 0;
+        owner = peer;
+    } else if (peer != owner) {
+        return false;
     } else if (transfer->kind == TRANSFER_GET && transfer->length == sizeof(uint64_t) &&
                transfer->remote == lock + 2 * sizeof(uint64_t)) {
         counter_read = lock;

@@ -15,6 +15,7 @@ struct operation {
     mca_btl_base_rdma_completion_fn_t callback;
     void *context, *data;
     bool awaits_own_lock;
+    mca_btl_base_registration_handle_t *borrowed; /* for a target that came without a handle */
 };
 
 static struct region *region_of(mca_btl_base_registration_handle_t *handle)
@@ -129,6 +130,11 @@ static void complete(struct transfer *transfer, int error)
 
     if (operation->awaits_own_lock)
         *(uint64_t *)transfer->local &= ~OSC_EXCLUSIVE_LOCK;
+    if (operation->borrowed) {
+        verbs_unlock();
+        deregister_memory(&verbs_module, operation->borrowed);
+        verbs_lock();
+    }
     if (operation->callback && !verbs.finalizing) {
         verbs_unlock();
         operation->callback(&verbs_module, operation->endpoint, transfer->local,
@@ -148,7 +154,7 @@ static int start(struct operation *wanted, mca_btl_base_registration_handle_t *l
     wanted->transfer.region = region_of(local_handle);
     wanted->transfer.done = complete;
     wanted->awaits_own_lock =
-        COMPAT_DYNAMIC_WINDOWS_DEADLOCK && osc_awaits_own_lock(&wanted->transfer);
+        COMPAT_DYNAMIC_WINDOWS_DEADLOCK && osc_awaits_own_lock(wanted->endpoint, &wanted->transfer);
     verbs_lock();
     /* Under the lock, as the handle of a window of our own is the live one. */
     memcpy(&wanted->transfer.handle, remote_handle, sizeof wanted->transfer.handle);
@@ -174,7 +180,7 @@ static int put(mca_btl_base_module_t *module UNUSED, struct mca_btl_base_endpoin
     const struct transfer transfer = {TRANSFER_PUT, .local = local, .remote = remote,
                                       .length = length};
 
-    return start(&(struct operation){transfer, endpoint, callback, context, data, false},
+    return start(&(struct operation){transfer, endpoint, callback, context, .data = data},
                  local_handle, remote_handle);
 }
 
@@ -187,7 +193,7 @@ static int get(mca_btl_base_module_t *module UNUSED, struct mca_btl_base_endpoin
     const struct transfer transfer = {TRANSFER_GET, .local = local, .remote = remote,
                                       .length = length};
 
-    return start(&(struct operation){transfer, endpoint, callback, context, data, false},
+    return start(&(struct operation){transfer, endpoint, callback, context, .data = data},
                  local_handle, remote_handle);
 }
 
@@ -209,12 +215,12 @@ static int fetch_and_op(mca_btl_base_module_t *module UNUSED,
     /* osc/rdma asks for operations that were never advertised, and then falls back. */
     if (op != MCA_BTL_ATOMIC_ADD || !is_plain_word(flags))
         return OPAL_ERR_NOT_SUPPORTED;
-    return start(&(struct operation){transfer, endpoint, callback, context, data, false},
+    return start(&(struct operation){transfer, endpoint, callback, context, .data = data},
                  local_handle, remote_handle);
 }
 
-static int compare_and_swap(mca_btl_base_module_t *module UNUSED,
-                            struct mca_btl_base_endpoint_t *endpoint, void *local, uint64_t remote,
+static int compare_and_swap(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
+                            void *local, uint64_t remote,
                             mca_btl_base_registration_handle_t *local_handle,
                             mca_btl_base_registration_handle_t *remote_handle, uint64_t compare,
                             uint64_t value, int flags, int order UNUSED,
@@ -225,9 +231,17 @@ static int compare_and_swap(mca_btl_base_module_t *module UNUSED,
 
     if (!is_plain_word(flags))
         return OPAL_ERR_NOT_SUPPORTED;
-    return start(&(struct operation){transfer, endpoint, callback, context, data, false},
-                 local_handle,
-                 remote_handle ? remote_handle : handle_of(osc_region_for_own_swap(remote)));
+
+    struct operation swap = {transfer, endpoint, callback, context, .data = data};
+    if (!remote_handle && osc_swap_is_ours(remote))
+        remote_handle = swap.borrowed =
+            register_memory(module, endpoint, (void *)(uintptr_t)remote, sizeof value,
+                            MCA_BTL_REG_FLAG_REMOTE_ATOMIC);
+
+    int status = start(&swap, local_handle, remote_handle);
+    if (status != OPAL_SUCCESS && swap.borrowed)
+        deregister_memory(module, swap.borrowed);
+    return status;
 }
 
 void verbs_rdma_init(void)

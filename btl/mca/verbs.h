@@ -25,7 +25,7 @@ struct verbs_state {
 extern struct verbs_state verbs;
 extern mca_btl_base_module_t verbs_module;
 
-/* One lock guards the transport. It is dropped around every call up into Open MPI. */
+/* One lock guards the transport. It is dropped around each of Open MPI's callbacks. */
 static inline void verbs_lock(void)
 {
     if (opal_using_threads())
@@ -84,7 +84,7 @@ bool verbs_rcache_open(void);
 void verbs_rcache_close(void);
 void verbs_reclaim(void *context);
 
-/* hooks.c: whether the cache hears of released memory. Only while there is a cache. */
+/* hooks.c: whether the cache hears of released memory. */
 void verbs_hooks_start(void);
 /* Before each lookup: empties the cache if it cannot be trusted. */
 void verbs_hooks_check(void);
@@ -93,10 +93,10 @@ void verbs_hooks_stop(void);
 /* osc_faults.c */
 #define OSC_EXCLUSIVE_LOCK (UINT64_C(1) << 63)
 struct transfer;
-/* For a swap that comes without a handle: the region to use, or NULL. */
-struct region *osc_region_for_own_swap(uint64_t address);
+/* Whether we must serve a swap that comes without a handle. */
+bool osc_swap_is_ours(uint64_t address);
 /* Sees every transfer. Returns true for an atomic whose result must not show the lock's bit. */
-bool osc_awaits_own_lock(const struct transfer *transfer);
+bool osc_awaits_own_lock(const void *peer, const struct transfer *transfer);
 
 /* modex.c: addresses, through the runtime */
 bool verbs_modex_start(void);

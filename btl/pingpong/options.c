@@ -206,6 +206,13 @@ static bool read_client_flag(struct parser *parser, int flag)
     }
 }
 
+static const char *parse_size_limit(const char *text, uint64_t *limit)
+{
+    const char *problem = parse_size(text, strchr(text, '\0'), limit);
+
+    return !problem && *limit < PROBED_SIZE ? "every run tries its rails with 64K" : problem;
+}
+
 static bool read_server_flag(struct parser *parser, int flag)
 {
     struct options *options = parser->options;
@@ -216,7 +223,7 @@ static bool read_server_flag(struct parser *parser, int flag)
     else if (flag == 'b')
         options->bind = optarg;
     else
-        return accept_unless(parser, parse_size(optarg, strchr(optarg, '\0'), &options->size_limit),
+        return accept_unless(parser, parse_size_limit(optarg, &options->size_limit),
                              "a size such as 64M");
     return true;
 }

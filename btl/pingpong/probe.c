@@ -8,7 +8,6 @@
 
 enum {
     SMALLEST = 8,
-    LARGEST = 64 * KIB,
     /* After so many timeouts' worth of time, a silent port gets no second partner. */
     TIMEOUTS_FOR_SEARCH = 5,
 };
@@ -48,8 +47,8 @@ static size_t climb(struct prober *prober, const struct pair *pair, size_t large
         return 0;
     for (size_t size = SMALLEST; size <= largest && check(attempt, OPERATION_SEND, size); size *= 2)
         passed = size;
-    if (passed == LARGEST && check(attempt, OPERATION_PUT, LARGEST))
-        check(attempt, OPERATION_GET, LARGEST);
+    if (passed == PROBED_SIZE && check(attempt, OPERATION_PUT, PROBED_SIZE))
+        check(attempt, OPERATION_GET, PROBED_SIZE);
     return passed;
 }
 
@@ -63,7 +62,7 @@ static bool try_pair(struct prober *prober, const struct pair *pair, struct find
         return true;
     }
 
-    size_t passed = climb(prober, pair, LARGEST);
+    size_t passed = climb(prober, pair, PROBED_SIZE);
     if (!attempt_end(&prober->attempt))
         return false;
     *finding = prober->attempt.fault;

@@ -203,10 +203,7 @@ void traffic_close(struct traffic *traffic)
         stats_format(traffic->transport, line, sizeof line);
         fprintf(stderr, "%s\n", line);
     }
-    if (traffic->region)
-        region_close(traffic->transport, traffic->region);
-    if (traffic->results)
-        region_close(traffic->transport, traffic->results);
+    /* It closes the regions too, and only after the queue pairs that the peer may be using. */
     if (traffic->transport)
         transport_close(traffic->transport);
     if (traffic->buffer)

@@ -27,6 +27,7 @@ class Usage(Case):
             ("--local --list", "Only one"), ("--soak", "client"), ("--local -k", "server"),
             ("--local --duration 1", "--soak"), ("--list --set nothing=1", "no such parameter"),
             ("--list --set rings", "no value"), ("--list -x 256", "--gid-index"),
+            ("--max-size 32K", "64K"),
         ]:
             with self.subTest(arguments):
                 report = self.tool(*arguments.split(), "--json").expect("misuse", "usage")

@@ -4,6 +4,7 @@
 
 #include "btl/link.h"
 #include "btl/path.h"
+#include "btl/receive_queue.h"
 #include "test/transport/traffic.h"
 
 static void start_pair(struct softib_config fabric)
@@ -134,6 +135,24 @@ static void the_gid_is_chosen_by_kind_in_a_table_with_holes(void **state UNUSED)
     expect_silence_and_end();
 }
 
+static void lost_datagrams_seldom_leave_a_connection_on_a_lesser_path(void **state UNUSED)
+{
+    unsigned lesser = 0;
+
+    for (uint64_t seed = 1; seed <= 200; seed++) {
+        start_pair((struct softib_config){.profile = "roce", .seed = seed});
+        softib_set_cable(port_at(1, 0, 1), SOFTIB_CUT_BOTH);
+        node_send(&nodes[0], 1, 8);
+        simulation_run_for(SECOND);
+        softib_set_cable(port_at(1, 0, 1), SOFTIB_MENDED);
+        softib_disturb_datagrams(30, 0, 0);
+        simulation_deliver(60 * SECOND);
+        lesser += node_endpoint(&nodes[0], 1)->stream->path.gid_kind != GID_V2_IPV4;
+        simulation_end();
+    }
+    assert_in_range(lesser, 0, 2);
+}
+
 static void a_full_membership_is_chosen_before_a_limited_one(void **state UNUSED)
 {
     simulation_create((struct softib_config){0});
@@ -246,6 +265,31 @@ static void last_messages_reach_a_peer_that_wakes_after_we_left(void **state UNU
     expect_silence_and_end();
 }
 
+static void a_goodbye_does_not_pass_a_damaged_message(void **state UNUSED)
+{
+    simulation_create((struct softib_config){0});
+    nodes[1].config.rings = RINGS_OFF;
+    simulation_start();
+    simulation_exchange();
+    nodes[1].is_asleep = true;
+    node_send(&nodes[0], 1, 8);
+    transport_start_shutdown(nodes[0].transport);
+    simulation_wake();
+    simulation_run_for(10 * MILLISECOND);
+
+    const struct receive_queue *queue = nodes[1].transport->adapters[0].shared_receives;
+    for (unsigned i = 0; i < queue->size; i++) {
+        struct trailer *trailer = (struct trailer *)(queue->receives[i].data + 8);
+
+        if (trailer->kind == MESSAGE_DATA && le16toh(trailer->length) == 8)
+            trailer->length = htole16(100);
+    }
+    nodes[1].is_asleep = false;
+    simulation_deliver(SECOND);
+    assert_int_equal(node_counter(&nodes[1], COUNTER_DROPPED), 1);
+    simulation_end();
+}
+
 static void any_one_failed_verb_is_survived_or_explained(void **state UNUSED)
 {
     static const char *const verbs[] = {"ibv_reg_mr",     "ibv_create_qp",  "ibv_create_cq",
@@ -292,6 +336,7 @@ int main(void)
         cmocka_unit_test(separate_fabrics_in_another_order_are_found),
         cmocka_unit_test(ranks_may_differ_in_rails_and_mtu),
         cmocka_unit_test(the_gid_is_chosen_by_kind_in_a_table_with_holes),
+        cmocka_unit_test(lost_datagrams_seldom_leave_a_connection_on_a_lesser_path),
         cmocka_unit_test(a_full_membership_is_chosen_before_a_limited_one),
         cmocka_unit_test(both_addresses_may_be_stale_at_first_contact),
         cmocka_unit_test(both_addresses_may_change_after_a_long_wait),
@@ -301,6 +346,7 @@ int main(void)
         cmocka_unit_test(another_wire_version_is_named),
         cmocka_unit_test(a_peer_that_leaves_costs_nothing_and_may_return),
         cmocka_unit_test(last_messages_reach_a_peer_that_wakes_after_we_left),
+        cmocka_unit_test(a_goodbye_does_not_pass_a_damaged_message),
         cmocka_unit_test(any_one_failed_verb_is_survived_or_explained),
         cmocka_unit_test(a_device_that_will_not_open_costs_only_itself),
     };

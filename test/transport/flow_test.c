@@ -15,7 +15,8 @@ static void flood(int from, int to, unsigned count, size_t length)
 
 static void every_size_passes_under_every_profile(void **state UNUSED)
 {
-    static const size_t boundaries[] = {0, 204, SMALL_PAYLOAD, LARGE_PAYLOAD, 2 * LARGE_PAYLOAD};
+    static const size_t boundaries[] = {
+        0, 204, SMALL_PAYLOAD, RING_PAYLOAD, LARGE_PAYLOAD, 2 * LARGE_PAYLOAD};
 
     for (unsigned i = 0; softib_profile_name(i); i++) {
         simulation_connect(
@@ -150,13 +151,85 @@ static void sleepers_neither_starve_a_peer_nor_pin_without_bound(void **state UN
     simulation_end();
 }
 
+static void a_small_message_does_not_hold_up_a_large_one_in_a_shortage(void **state UNUSED)
+{
+    simulation_connect((struct softib_config){0});
+
+    struct buffer_pool *pool = &nodes[0].transport->large_buffers;
+    pool->in_use += pool->ceiling;
+    node_send(&nodes[0], 1, 8);
+    node_send(&nodes[0], 1, LARGE_PAYLOAD);
+    assert_int_equal(nodes[0].queued, 0);
+    node_send(&nodes[0], 1, LARGE_PAYLOAD);
+    assert_int_equal(nodes[0].queued, 1);
+    assert_in_range(simulation_deliver(SECOND), 0, MILLISECOND);
+    pool->in_use -= pool->ceiling;
+    simulation_end();
+}
+
+static void a_low_lock_limit_means_fewer_rings(void **state UNUSED)
+{
+    simulation_create((struct softib_config){.hosts = 6});
+    simulation_start();
+    nodes[0].transport->memlock_limit = 8 * MIB;
+    for (int peer = 1; peer < node_count; peer++)
+        flood(peer, 0, 100, 8);
+    simulation_deliver(SECOND);
+    assert_int_equal(nodes[0].transport->ring_count, 1);
+    simulation_end();
+}
+
+static void no_large_buffer_starts_a_page(void **state UNUSED)
+{
+    simulation_connect((struct softib_config){0});
+
+    const struct receive_queue *queue = nodes[0].transport->adapters[0].shared_receives;
+    for (unsigned i = 0; i < queue->size; i++)
+        assert_true((uintptr_t)queue->receives[i].data % (4 * KIB) >= CACHE_LINE);
+    assert_non_null(nodes[0].transport->large_buffers.free_buffers);
+    for (struct buffer *buffer = nodes[0].transport->large_buffers.free_buffers; buffer;
+         buffer = buffer->next)
+        assert_true((uintptr_t)buffer->data % (4 * KIB) >= CACHE_LINE);
+    simulation_end();
+}
+
+/* No software device lets a message pass a write, so this looks for the read that prevents it. */
+static void a_put_through_another_adapter_is_read_back(void **state UNUSED)
+{
+    static const struct {
+        struct softib_config fabric;
+        uint64_t bytes_read;
+    } cases[] = {{{.adapters = 2}, 1}, {{.ports = 2}, 0}};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(cases); i++) {
+        simulation_connect(cases[i].fabric);
+
+        struct memory local = memory_open(&nodes[0], MIB), remote = {.data = calloc(1, MIB)};
+        struct tracked_transfer put;
+        remote.region = region_open(nodes[1].transport, remote.data, MIB, IBV_ACCESS_REMOTE_WRITE);
+        remote.handle = remote.region->handle;
+        fill_pattern(local.data, MIB, i);
+
+        uint64_t before = softib_stats().bytes;
+        node_transfer(&nodes[0], 1, &put, TRANSFER_PUT, &local, &remote, MIB);
+        RUN_UNTIL(put.completions, SECOND);
+        assert_int_equal(put.error, 0);
+        assert_true(has_pattern(remote.data, MIB, i));
+        assert_int_equal(node_counter(&nodes[0], COUNTER_PUTS), 2);
+        assert_int_equal(softib_stats().bytes - before, MIB + cases[i].bytes_read);
+        memory_close(&nodes[0], &local);
+        memory_close(&nodes[1], &remote);
+        simulation_end();
+    }
+}
+
 static void the_shared_queue_grows_with_its_senders(void **state UNUSED)
 {
     simulation_create((struct softib_config){.hosts = 6});
     simulation_start();
     for (int round = 0; round < 5; round++) {
         for (int peer = 1; peer < node_count; peer++)
-            flood(peer, 0, 30, 1000);
+            flood(peer, 0, 30, RING_PAYLOAD + 1);
         simulation_deliver(SECOND);
     }
 
@@ -276,6 +349,10 @@ int main(void)
         cmocka_unit_test(rings_follow_the_adapter_and_the_switch),
         cmocka_unit_test(an_idle_ring_goes_to_a_busy_peer),
         cmocka_unit_test(sleepers_neither_starve_a_peer_nor_pin_without_bound),
+        cmocka_unit_test(a_small_message_does_not_hold_up_a_large_one_in_a_shortage),
+        cmocka_unit_test(a_low_lock_limit_means_fewer_rings),
+        cmocka_unit_test(no_large_buffer_starts_a_page),
+        cmocka_unit_test(a_put_through_another_adapter_is_read_back),
         cmocka_unit_test(the_shared_queue_grows_with_its_senders),
         cmocka_unit_test(one_peer_on_two_rails_pins_under_4_mib),
         cmocka_unit_test(memory_that_cannot_be_pinned_is_copied),

@@ -282,6 +282,68 @@ static void an_atomic_in_flight_is_loud_in_hardware_and_safe_by_message(void **s
     }
 }
 
+/* The origin has one rail, and its stream leads to the target's second adapter. */
+static void start_atomic_beside_the_stream(struct tracked_transfer *add, struct memory *word)
+{
+    static uint64_t old;
+
+    simulation_create(two_adapters);
+    assert_null(parse_interfaces("softib0", &nodes[0].config.if_include));
+    nodes[1].config.atomics = ATOMICS_HARDWARE;
+    simulation_start();
+    *word = memory_open(&nodes[1], sizeof old);
+    softib_set_cable(port_at(1, 0, 1), SOFTIB_CUT_BOTH);
+    node_send(&nodes[0], 1, 8);
+    simulation_deliver(5 * SECOND);
+    node_transfer(&nodes[0], 1, add, TRANSFER_FETCH_ADD, &(struct memory){.data = (uint8_t *)&old},
+                  word, sizeof old);
+}
+
+static void a_hardware_atomic_waits_aloud_for_its_adapter(void **state UNUSED)
+{
+    struct tracked_transfer add;
+    struct memory word;
+
+    start_atomic_beside_the_stream(&add, &word);
+    simulation_run_for(60 * SECOND);
+    assert_int_equal(add.completions, 0);
+    assert_int_equal(node_count_notices(&nodes[0], "serves its atomics"), 1);
+    softib_set_cable(port_at(1, 0, 1), SOFTIB_MENDED);
+    RUN_UNTIL(add.completions, 5 * SECOND);
+    assert_int_equal(word.data[0], 1);
+    assert_int_equal(node_count_notices(&nodes[0], "resumed after"), 1);
+    memory_close(&nodes[1], &word);
+    simulation_end();
+}
+
+static void the_limit_for_a_peer_ends_the_wait_of_an_atomic(void **state UNUSED)
+{
+    struct tracked_transfer add;
+    struct memory word;
+
+    start_atomic_beside_the_stream(&add, &word);
+    nodes[0].transport->config.peer_timeout = 30;
+    RUN_UNTIL(add.completions, 35 * SECOND);
+    assert_int_equal(add.error, EHOSTUNREACH);
+    assert_non_null(strstr(nodes[0].failure, "btl_verbs_peer_timeout"));
+    memory_close(&nodes[1], &word);
+    simulation_end();
+}
+
+static void a_queue_pair_that_will_not_go_takes_its_adapter_along(void **state UNUSED)
+{
+    simulation_connect((struct softib_config){.quiet = true});
+    softib_fail_call(0, "ibv_destroy_qp", 1, EIO);
+    softib_fail_object(0, 0, SOFTIB_RC_QP, 0);
+    RUN_UNTIL(nodes[0].transport->adapters[0].generation == 2, SECOND);
+    simulation_exchange();
+    assert_int_equal(node_count_notices(&nodes[0], "cannot be destroyed"), 1);
+    /* The queue pair, and what it holds on to, went only with the context. */
+    simulation_orphans_expected = softib_stats().orphans;
+    simulation_misuses_expected = softib_stats().misuses;
+    simulation_end();
+}
+
 static void a_storm_of_faults_makes_few_notices(void **state UNUSED)
 {
     simulation_connect((struct softib_config){0});
@@ -342,6 +404,9 @@ int main(void)
         cmocka_unit_test(keys_of_a_reopened_adapter_are_never_used),
         cmocka_unit_test(a_put_is_replayed_only_after_the_target_has_fenced),
         cmocka_unit_test(an_atomic_in_flight_is_loud_in_hardware_and_safe_by_message),
+        cmocka_unit_test(a_hardware_atomic_waits_aloud_for_its_adapter),
+        cmocka_unit_test(the_limit_for_a_peer_ends_the_wait_of_an_atomic),
+        cmocka_unit_test(a_queue_pair_that_will_not_go_takes_its_adapter_along),
         cmocka_unit_test(a_storm_of_faults_makes_few_notices),
         cmocka_unit_test(routine_and_unknown_events_change_nothing),
         cmocka_unit_test(a_partition_key_may_move_in_its_table),

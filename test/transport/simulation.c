@@ -15,7 +15,7 @@
 struct node nodes[MAX_NODES];
 char simulation_context[256];
 bool simulation_is_verbose;
-unsigned simulation_misuses_expected, simulation_job_size;
+unsigned simulation_orphans_expected, simulation_misuses_expected, simulation_job_size;
 
 int node_count;
 static int ranks_on_host;
@@ -148,7 +148,8 @@ void simulation_create_ranks(struct softib_config fabric, int ranks)
     node_count = fabric.hosts * ranks;
     seed = fabric.seed;
     idle_since = 0;
-    edition_count = simulation_misuses_expected = simulation_job_size = 0;
+    edition_count = simulation_job_size = 0;
+    simulation_misuses_expected = simulation_orphans_expected = 0;
     for (int i = 0; i < node_count; i++) {
         struct log log = log_of(&nodes[i]);
 
@@ -250,7 +251,7 @@ void simulation_end(void)
     EXPECT(left.misuses == simulation_misuses_expected, "a verb was misused: %s", softib_misuse(0));
     EXPECT(left.orphans + left.contexts + left.pds + left.mrs + left.cqs + left.srqs + left.qps +
                    left.ahs + left.xrcds + left.registered_bytes ==
-               0,
+               simulation_orphans_expected,
            "verbs objects leaked");
     node_count = 0;
     softib_destroy();

@@ -41,7 +41,7 @@ _Noreturn void simulation_fail(const char *format, ...) PRINTF_LIKE(1);
 #define EXPECT(condition, ...) ((condition) ? (void)0 : simulation_fail(__VA_ARGS__))
 extern char simulation_context[256];
 extern bool simulation_is_verbose;
-extern unsigned simulation_misuses_expected;
+extern unsigned simulation_misuses_expected, simulation_orphans_expected;
 extern unsigned simulation_job_size; /* that nodes are told of, if not the number of nodes */
 
 /* Creates the fabric, and a node with default settings for each host. None is started yet. */

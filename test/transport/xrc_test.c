@@ -1,4 +1,5 @@
 /* XRC, with several ranks on each host. Ranks 0 to 3 are on the first, and 4 to 7 on the second. */
+#include <errno.h>
 #include <string.h>
 
 #include "btl/trunk.h"
@@ -318,6 +319,28 @@ static void an_adapter_without_it_says_so_and_uses_rc(void **state UNUSED)
     simulation_end();
 }
 
+static void refuse_to_modify(uint64_t step UNUSED, enum softib_step kind UNUSED,
+                             void *argument UNUSED)
+{
+    softib_fail_call(0, "ibv_modify_qp", 1, EIO);
+}
+
+static void a_trunk_that_will_not_stop_takes_its_adapter_along(void **state UNUSED)
+{
+    start_connected((struct softib_config){0});
+    softib_set_step_hook(refuse_to_modify, NULL);
+    softib_fail_after_delivery(port_at(0, 0, 1));
+    node_send(&nodes[0], FIRST_REMOTE, 8);
+    for (uint64_t end = softib_now() + SECOND; nodes[0].transport->adapters[0].generation == 1;
+         simulation_step())
+        assert_true(softib_now() < end);
+    softib_set_step_hook(NULL, NULL);
+    softib_fail_call(0, "ibv_modify_qp", 0, 0);
+    all_to_all(100);
+    assert_int_equal(node_count_notices(&nodes[0], "cannot be stopped"), 1);
+    simulation_end();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -336,6 +359,7 @@ int main(void)
         cmocka_unit_test(xrc_and_rc_ranks_mix_and_reach_themselves),
         cmocka_unit_test(auto_takes_it_only_for_large_jobs_and_full_hosts),
         cmocka_unit_test(an_adapter_without_it_says_so_and_uses_rc),
+        cmocka_unit_test(a_trunk_that_will_not_stop_takes_its_adapter_along),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

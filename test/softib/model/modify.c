@@ -85,7 +85,7 @@ static const struct transition *find_transition(const struct qp *qp, enum ibv_qp
     static const struct transition unconditional;
     enum ibv_qp_type type = qp->type == IBV_QPT_UD ? IBV_QPT_UD : IBV_QPT_RC;
 
-    if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
+    if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && qp->state != IBV_QPS_RESET))
         return &unconditional;
     for (size_t i = 0; i < ARRAY_LENGTH(transitions); i++)
         if (transitions[i].type == type && transitions[i].from == qp->state &&

@@ -22,11 +22,11 @@ TEST(transitions_take_exactly_their_attributes)
     assert_int_equal(peer_modify(&sender, IBV_QPS_RTS, 0), EINVAL);
 }
 
-TEST(reset_qp_can_enter_error)
+TEST(reset_qp_cannot_enter_error)
 {
     open_peers((struct peer_options){0});
     require(peer_modify(&sender, IBV_QPS_RESET, 0) == 0);
-    assert_int_equal(peer_modify(&sender, IBV_QPS_ERR, 0), on_soft_roce() ? EINVAL : 0);
+    assert_int_equal(peer_modify(&sender, IBV_QPS_ERR, 0), EINVAL);
 }
 
 TEST(reset_qp_connects_again)
@@ -288,7 +288,7 @@ int run_queue_tests(void)
 {
     const struct CMUnitTest queues[] = {
         CONFORMANCE_TEST(transitions_take_exactly_their_attributes),
-        CONFORMANCE_TEST(reset_qp_can_enter_error),
+        CONFORMANCE_TEST(reset_qp_cannot_enter_error),
         CONFORMANCE_TEST(reset_qp_connects_again),
         CONFORMANCE_TEST(query_returns_what_was_set),
         CONFORMANCE_TEST(alternate_path_needs_infiniband_and_agreeing_ports),
