@@ -34,7 +34,8 @@ void credit_force_ack(struct endpoint *endpoint)
 
 void credit_check(struct endpoint *endpoint)
 {
-    uint32_t threshold = (endpoint->transport->address->window + 1) / 2;
+    /* Just over half: bursts tend to be a power of two long, and their answer brings it free. */
+    uint32_t threshold = endpoint->transport->address->window / 2 + 1;
 
     endpoint_watch(endpoint);
     if (endpoint->expected - endpoint->ack_sent >= threshold)

@@ -1,6 +1,6 @@
 /*
  * Acknowledgements, which are also the credits: a sender may be one window ahead of them. They
- * ride on any message, and go alone when half a window is owed or a few milliseconds have passed.
+ * ride on any message, and go alone when over half a window is owed, or after a few milliseconds.
  */
 #ifndef BTL_CREDIT_H
 #define BTL_CREDIT_H

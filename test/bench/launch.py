@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-JOB_SECONDS = 60
 TIMED_OUT = 124  # the status that timeout(1) gives
 STATS_PREFIX = "btl_verbs stats: "
 
@@ -18,7 +17,7 @@ class BenchError(Exception):
 
 
 class JobHung(BenchError):
-    """A job outlasted JOB_SECONDS."""
+    """A job outlasted its time."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +66,7 @@ class Launcher:
     hosts: tuple[str, ...] = ()  # none: softib
     newest: "Launcher | None" = None  # for Open MPI 5 with the newest UCX
     enclosure: tuple[str, ...] = ()  # the words that go before every command
+    job_seconds: int = 60
 
     def program(self, name: str) -> str:
         return str(self.build / "test" / name)
@@ -92,7 +92,7 @@ class Launcher:
         return [*softib, *command]
 
     def bounded(self, command: Sequence[str]) -> list[str]:
-        return ["timeout", "-k", "5", str(JOB_SECONDS), *self.enclosure, *command]
+        return ["timeout", "-k", "5", str(self.job_seconds), *self.enclosure, *command]
 
     def run(self, command: Sequence[str], fabric: str = "") -> Result:
         return self.run_alone(self.on_fabric(command, fabric))

@@ -5,10 +5,11 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import hostcost
-from callgrind import read_profile
+from callgrind import Profile, read_profile
 from launch import UCX, VERBS, BenchError, Launcher, Transport, parse_results
 from turns import run_in_turns
 
@@ -57,7 +58,8 @@ def speed(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sampl
     for mode, ranks in (("pair", 2), ("windows", 2), ("group", 4)):
         yield from race(launcher, transports, ranks, mode)
     # Threads that spin on the one core of their rank would measure the scheduler.
-    yield from race(launcher, transports, 2, "threads", "--bind-to none --mca mpi_yield_when_idle 1")
+    sharing = "--bind-to none --mca mpi_yield_when_idle 1"
+    yield from race(launcher, transports, 2, "threads", sharing)
 
 
 def netpipe(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
@@ -185,12 +187,14 @@ def recovery(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
         yield VERBS.name, name, value
 
 
-def idle_instructions(launcher: Launcher, peers: int) -> float:
+def hub_profiles(launcher: Launcher, peers: int, *mode: str) -> list[Profile]:
+    """Of the two phases."""
     with tempfile.TemporaryDirectory() as folder:
-        callgrind = ["valgrind", "--quiet", "--tool=callgrind", "--instr-atstart=no"]
-        callgrind.append(f"--callgrind-out-file={folder}/profile")
-        launcher.run_alone([*callgrind, launcher.program("bench/scale"), str(peers), "idle"])
-        return read_profile(Path(folder, "profile"), "softib").by_library["scale"] / IDLE_CALLS
+        callgrind = "valgrind --quiet --tool=callgrind --instr-atstart=no --collect-atstart=no"
+        scale = [launcher.program("bench/scale"), str(peers), *mode]
+        patient = replace(launcher, job_seconds=600)
+        patient.run_alone([*callgrind.split(), f"--callgrind-out-file={folder}/phase", *scale])
+        return [read_profile(Path(folder, f"phase.{phase}"), "softib") for phase in (1, 2)]
 
 
 def scale(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
@@ -201,10 +205,13 @@ def scale(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
         )
         heap[peers] = results["heap_kib"] * 1024
         yield from ((VERBS.name, f"{name}:{peers}", value) for name, value in results.items())
+        for phase, profile in zip(("storm", "port_loss"), hub_profiles(launcher, peers)):
+            yield VERBS.name, f"{phase}_instructions:{peers}", profile.outside_device() / peers
     few, many = min(heap), max(heap)
     yield VERBS.name, "heap_bytes_per_peer", (heap[many] - heap[few]) / (many - few)
     for peers in (16, 1000):
-        yield VERBS.name, f"idle_instructions:{peers}", idle_instructions(launcher, peers)
+        idle = hub_profiles(launcher, peers, "idle")[1]
+        yield VERBS.name, f"idle_instructions:{peers}", idle.by_library["scale"] // IDLE_CALLS
 
 
 GROUPS: dict[str, Group] = {

@@ -1,7 +1,8 @@
 /*
  * scale PEERS [idle]: one transport, the hub, and so many real peers on the in-process fabric.
- * Prints lines of "NAME VALUE" for what the hub alone spends; measures.py runs it. With `idle`, it
- * lets callgrind count the hub's progress calls once every peer is connected and has been busy.
+ * Prints lines of "NAME VALUE" for what the hub alone spends; measures.py runs it. Under callgrind,
+ * each phase dumps the hub's instructions. With `idle`, the second phase is the hub's progress
+ * calls once every peer is connected and has been busy.
  */
 #include <err.h>
 #include <malloc.h>
@@ -45,6 +46,18 @@ static double processor_seconds(void)
 
     syscall(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &now);
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static void start_counting(void)
+{
+    hub_seconds -= processor_seconds();
+    CALLGRIND_TOGGLE_COLLECT;
+}
+
+static void stop_counting(void)
+{
+    CALLGRIND_TOGGLE_COLLECT;
+    hub_seconds += processor_seconds();
 }
 
 static int host_of(unsigned rank)
@@ -139,14 +152,13 @@ static void send_one(uint64_t from, struct endpoint **endpoint, uint64_t to)
 
 static void run_hub(bool is_due)
 {
-    double start = processor_seconds();
-
     enter(HUB);
+    start_counting();
     if (is_due)
         async_run(&bases[0]);
     while (transport_progress(ranks[HUB].transport) > 0)
         ;
-    hub_seconds += processor_seconds() - start;
+    stop_counting();
 }
 
 static void run_round(void)
@@ -176,14 +188,17 @@ static void deliver(void)
 static void exchange(const char *phase)
 {
     uint64_t began = softib_now();
-    double start = processor_seconds();
 
+    hub_seconds = 0;
+    CALLGRIND_ZERO_STATS;
+    start_counting();
     for (unsigned peer = 1; peer <= peer_count; peer++)
         send_one(HUB, &ranks[peer].from_hub, peer);
-    hub_seconds = processor_seconds() - start;
+    stop_counting();
     for (unsigned peer = 1; peer <= peer_count; peer++)
         send_one(peer, &ranks[peer].to_hub, HUB);
     deliver();
+    CALLGRIND_DUMP_STATS;
     printf("%s_us_per_peer %.2f\n", phase, hub_seconds * 1e6 / peer_count);
     printf("%s_virtual_ms %.0f\n", phase, (double)(softib_now() - began) / MILLISECOND);
     for (int i = 0; i < 20; i++)
@@ -198,10 +213,12 @@ static void count_idle_calls(void)
     deliver();
     run_round();
     run_hub(false);
-    CALLGRIND_START_INSTRUMENTATION;
+    CALLGRIND_ZERO_STATS;
+    start_counting();
     for (int i = 0; i < IDLE_CALLS; i++)
         transport_progress(ranks[HUB].transport);
-    CALLGRIND_STOP_INSTRUMENTATION;
+    stop_counting();
+    CALLGRIND_DUMP_STATS;
 }
 
 static size_t heap_in_use(void)
@@ -240,6 +257,7 @@ int main(int argc, char **argv)
         errx(1, "no fabric");
     for (unsigned name = 0; name <= peer_count; name++)
         open_rank(name);
+    CALLGRIND_START_INSTRUMENTATION;
     exchange("storm");
     if (argc > 2) {
         count_idle_calls();

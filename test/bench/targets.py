@@ -21,6 +21,10 @@ class Medians:
     def to_better_peer(self, measure: str) -> float:
         return max(self.ratio(measure, peer) for peer in ("openib", "ucx"))
 
+    def worst_growth(self) -> float:
+        names = ("storm_instructions", "port_loss_instructions")
+        return max(self.of(f"{name}:10000") / self.of(f"{name}:1000") for name in names)
+
     def worst_netpipe_size(self) -> float:
         sizes = [name for name in self.samples if name.startswith("netpipe_us/")]
         return max(map(self.to_better_peer, sizes or ["netpipe_us/1"]))
@@ -59,6 +63,7 @@ TARGETS: tuple[tuple[str, bool, float, Callable[[Medians], float]], ...] = (
     ("Stall after a port event, ms", True, 100, lambda m: m.of("stall_port_event_repair_ms")),
     ("Stall after silent loss, ms", True, 1500, lambda m: m.of("stall_silent_loss_repair_ms")),
     ("Wait of an event, ms", True, 10, lambda m: m.of("event_latency_ms")),
+    ("Instructions for a peer, 10,000 peers / 1,000", True, 1.1, Medians.worst_growth),
     ("Heap bytes for a connected peer", True, 2048, lambda m: m.of("heap_bytes_per_peer")),
 )
 
