@@ -191,6 +191,14 @@ static void choose_rails(struct survey *survey)
             judge(&survey->ports[i], PORT_UNWANTED, "eight better ports are in use");
 }
 
+bool survey_is_first_of_device(const struct survey *survey, unsigned rail)
+{
+    for (unsigned i = 0; i < rail; i++)
+        if (strcmp(survey->ports[i].device, survey->ports[rail].device) == 0)
+            return false;
+    return true;
+}
+
 static void append_name(char *text, size_t size, const char *name, uint8_t number)
 {
     text_append(text, size, "%s%s", text[0] ? ", " : "", name);

@@ -41,6 +41,9 @@ struct survey {
 int survey_take(struct survey *survey, const struct config *config, const struct log *log);
 void survey_free(struct survey *survey);
 
+/* Whether no better rail is on the same device. */
+bool survey_is_first_of_device(const struct survey *survey, unsigned rail);
+
 /* Adds "device:port (reason)" for each port that is wanted but not used. */
 void survey_explain(const struct survey *survey, char *text, size_t size);
 /* Logs the one message for a lock limit that is too low. */

@@ -91,15 +91,10 @@ static void choose_listeners(struct soak *soak)
 {
     const struct survey *survey = &soak->tool->survey;
 
-    for (unsigned i = 0; i < survey->rail_count; i++) {
-        const struct surveyed_port *first = survey->ports;
-
-        while (strcmp(first->device, survey->ports[i].device) != 0)
-            first++;
-        if (first == &survey->ports[i])
+    for (unsigned i = 0; i < survey->rail_count; i++)
+        if (survey_is_first_of_device(survey, i))
             soak->listeners[soak->listener_count++] =
-                (struct listener){.soak = soak, .name = first->device};
-    }
+                (struct listener){.soak = soak, .name = survey->ports[i].device};
 }
 
 static bool has_grown(struct soak *soak, enum counter counter, uint64_t *total)

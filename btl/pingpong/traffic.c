@@ -123,11 +123,10 @@ static void check_pinned(struct traffic *traffic, const struct survey *survey)
     unsigned wanted = 0, pinned = 0;
 
     for (unsigned i = 0; i < survey->rail_count; i++) {
-        const struct surveyed_port *port = &survey->ports[i], *first = survey->ports;
+        const struct surveyed_port *port = &survey->ports[i];
 
-        while (strcmp(first->device, port->device) != 0)
-            first++;
-        wanted += first == port && port->verdict == PORT_USED && port->locality.is_near;
+        wanted += survey_is_first_of_device(survey, i) && port->verdict == PORT_USED &&
+                  port->locality.is_near;
         pinned += traffic->region->mrs[i] != NULL;
     }
     if (pinned >= wanted)

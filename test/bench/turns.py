@@ -106,4 +106,4 @@ def run_in_turns(
         while running := [job for job in jobs if not job.is_over]:
             for job in running:
                 job.take_turn()
-        return {job.transport.name: job.output.decode() for job in jobs}
+    return {job.transport.name: job.output.decode() for job in jobs}
