@@ -162,7 +162,7 @@ def work(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample
             yield transport.name, f"{name}_per_message", (long[name] - short[name]) / messages
 
         calls = [system_calls(launcher, transport, n * COUNTED_ROUNDS) for n in (1, 2)]
-        yield transport.name, "system_calls_per_message", (calls[1] - calls[0]) / messages
+        yield transport.name, "system_calls_per_message", max(calls[1] - calls[0], 0) / messages
 
         for size, rounds in ((4096, 2000), (65536, 200)):
             copied = [copied_bytes(launcher, transport, size, n * rounds) for n in (1, 2)]

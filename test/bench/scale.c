@@ -112,7 +112,8 @@ static void open_rank(unsigned name)
     if ((survey->count == 0 && survey_take(survey, &config, &log) != 0) ||
         async_init(base, &(struct async_options){.seed = name + 1}) != 0)
         errx(1, "rank %u cannot start", name);
-    base->period = UINT64_MAX; /* run_round runs it */
+    survey->memlock_limit = UINT64_MAX; /* a low one would cap the memory that is measured */
+    base->period = UINT64_MAX;          /* run_round runs it */
     rank->transport = transport_open(&(struct transport_options){
         .name = name,
         .host_name = "host",
