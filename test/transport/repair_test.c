@@ -332,7 +332,11 @@ static void the_limit_for_a_peer_ends_the_wait_of_an_atomic(void **state UNUSED)
 
 static void a_queue_pair_that_will_not_go_takes_its_adapter_along(void **state UNUSED)
 {
+    /* Its handle cannot be freed, so LeakSanitizer must find it here. */
+    static struct ibv_qp *volatile undestroyed UNUSED;
+
     simulation_connect((struct softib_config){.quiet = true});
+    undestroyed = node_endpoint(&nodes[0], 1)->stream->qp;
     softib_fail_call(0, "ibv_destroy_qp", 1, EIO);
     softib_fail_object(0, 0, SOFTIB_RC_QP, 0);
     RUN_UNTIL(nodes[0].transport->adapters[0].generation == 2, SECOND);
