@@ -10,7 +10,7 @@
 #define LONGEST_PAUSE_WORKING (2 * SECOND)
 /* For this long, a handshake is trusted to finish, and no rival to it is started. */
 #define HANDSHAKE_TIME (250 * MILLISECOND)
-enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8, ANSWERS_OF_A_LESSER_PATH = 4 };
+enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8, RETRIALS = 3 };
 
 struct rails_in_use {
     unsigned local, remote; /* a bit for each */
@@ -109,31 +109,30 @@ void connect_probe(struct endpoint *endpoint, const struct path *path, enum path
 
 /*
  * A connection stays on its path, so a guess must not win just because the best one's datagram was
- * dropped. That one is asked again, ahead of the guess, a few times over.
+ * dropped. That one is asked again, ahead of the guess, a few times over. The packets keep the
+ * count, as a peer that wakes answers many old guesses at once.
  */
-static bool prefers_to_ask_again(struct endpoint *endpoint, const struct path *answered)
+static bool retry_best_path(struct endpoint *endpoint, const struct path *answered,
+                            uint8_t retrials)
 {
-    struct contact *contact = contact_of(endpoint);
     struct rails_in_use used = rails_in_use(endpoint, false);
+    struct packet ping = {.type = PACKET_PING, .path = *answered, .retrials = retrials + 1};
     struct path paths[MAX_PATHS_FROM_RAIL];
 
-    if (contact->round < GUESS_FROM_ROUND ||
-        candidates(endpoint, answered->local_rail, &used, paths) == 0 ||
-        path_equal(&paths[0], answered) || ++contact->lesser_answers >= ANSWERS_OF_A_LESSER_PATH) {
-        contact->lesser_answers = 0;
+    if (retrials >= RETRIALS || candidates(endpoint, answered->local_rail, &used, paths) == 0 ||
+        path_equal(&paths[0], answered))
         return false;
-    }
 
     struct link *best = link_find(endpoint, &paths[0]);
     if (best && best->channel && path_equal(&best->path, &paths[0]))
         link_repeat(best, PATH_LIKELY);
     else
         connect_probe(endpoint, &paths[0], PATH_LIKELY);
-    connect_probe(endpoint, answered, PATH_HEARD);
+    endpoint_send_packet(endpoint, &ping, PATH_HEARD);
     return true;
 }
 
-static void take_answered_path(struct endpoint *endpoint, const struct path *path)
+static void take_answered_path(struct endpoint *endpoint, const struct path *path, uint8_t retrials)
 {
     struct rails_in_use used = rails_in_use(endpoint, true);
     struct link *link = link_find(endpoint, path);
@@ -142,19 +141,21 @@ static void take_answered_path(struct endpoint *endpoint, const struct path *pat
         return;
     if (link && link->channel && path_equal(&link->path, path))
         link_repeat(link, PATH_HEARD);
-    else if (wants_path(endpoint, path, &used) && !prefers_to_ask_again(endpoint, path))
+    else if (wants_path(endpoint, path, &used) && !retry_best_path(endpoint, path, retrials))
         link_request(endpoint, path, PATH_HEARD);
 }
 
 void connect_receive(struct endpoint *endpoint, const struct packet *packet)
 {
     if (packet->type == PACKET_PING) {
-        endpoint_send_packet(endpoint, &(struct packet){.type = PACKET_PONG, .path = packet->path},
-                             PATH_HEARD);
+        struct packet pong = {
+            .type = PACKET_PONG, .path = packet->path, .retrials = packet->retrials};
+
+        endpoint_send_packet(endpoint, &pong, PATH_HEARD);
         return;
     }
     alternates_take_answered_path(endpoint, &packet->path);
-    take_answered_path(endpoint, &packet->path);
+    take_answered_path(endpoint, &packet->path, packet->retrials);
     connect_soon(endpoint);
 }
 
@@ -187,7 +188,7 @@ static void probe_rail(struct endpoint *endpoint, unsigned rail, const struct ra
         return;
     }
     if (endpoint_is_self(endpoint)) {
-        take_answered_path(endpoint, &paths[0]);
+        take_answered_path(endpoint, &paths[0], 0);
         return;
     }
     connect_probe(endpoint, &paths[0], PATH_LIKELY);
@@ -389,7 +390,7 @@ void connect_note_ready(struct channel *channel)
     struct endpoint *endpoint = channel->endpoint;
 
     contact_of(endpoint)->is_wanted = contact_of(endpoint)->was_connected = true;
-    contact_of(endpoint)->round = contact_of(endpoint)->lesser_answers = 0;
+    contact_of(endpoint)->round = 0;
     start_timer(endpoint, FIRST_PAUSE);
     if (endpoint->transport->log.level >= LOG_LEVEL_VERBOSE)
         explain_choice(channel);

@@ -68,7 +68,6 @@ struct contact {
     async_id timer;
     unsigned round; /* of the back-off */
     bool is_timed, is_wanted, wants_all_rails, was_connected, reported_waiting;
-    uint8_t lesser_answers;             /* from paths that are not the best of their rail */
     unsigned draining;                  /* channels closed but not yet destroyed */
     unsigned fences_asked, fences_owed; /* and not yet answered */
     uint16_t false_alarms, odd_errors;

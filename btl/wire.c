@@ -170,6 +170,8 @@ static void code_packet(struct codec *codec, struct packet *packet)
     code_heading(codec, packet);
     code_path(codec, &packet->path);
     code_rail(codec, &packet->from_rail);
+    if (packet->type == PACKET_PING || packet->type == PACKET_PONG)
+        CODE(codec, packet->retrials);
     if (packet->type == PACKET_ACCEPT || packet->type == PACKET_REFUSE)
         CODE(codec, packet->answered_epoch);
     if (packet->type == PACKET_REQUEST || packet->type == PACKET_ACCEPT)

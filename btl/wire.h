@@ -123,6 +123,7 @@ struct packet {
     uint64_t to_nonce, from_nonce, from_name;
     struct path path;
     struct rail_address from_rail;
+    uint8_t retrials;        /* PING, and echoed in PONG: see connect.c */
     uint32_t answered_epoch; /* ACCEPT and REFUSE */
     struct offer offer;      /* REQUEST and ACCEPT */
 };

@@ -1,5 +1,6 @@
 /* First contact, the choice of paths, and parting. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "btl/link.h"
@@ -71,6 +72,34 @@ static void a_peer_that_computes_for_an_hour_is_waited_for(void **state UNUSED)
     assert_int_equal(node_count_notices(&nodes[0], "resumed"), 1);
     assert_int_equal(node_counter(&nodes[1], COUNTER_QUEUE_PAIRS), 1);
     simulation_end();
+}
+
+static void nap_or_connect_to_all(struct node *node)
+{
+    node->is_asleep = lrand48() % 3;
+    for (int peer = 0; peer < node_count && !node->is_asleep; peer++)
+        if (peer != node->rank)
+            endpoint_connect(node_endpoint(node, peer), lrand48() % 2);
+}
+
+/* A sleeper's best port drops requests for want of receives, while its other one keeps guesses. */
+static void naps_at_first_contact_add_no_link_across_the_rails(void **state UNUSED)
+{
+    for (uint64_t seed = 1; seed <= 30; seed++) {
+        start_pair((struct softib_config){.hosts = 8, .ports = 2, .seed = seed});
+        srand48((long)seed);
+        for (int nap = 0; nap < 20; nap++) {
+            for (int i = 0; i < node_count; i++)
+                nap_or_connect_to_all(&nodes[i]);
+            simulation_run_for(1 + lrand48() % (400 * MILLISECOND));
+        }
+        for (int i = 0; i < node_count; i++)
+            nodes[i].is_asleep = false;
+        simulation_run_for(5 * SECOND);
+        for (int i = 0; i < node_count; i++)
+            assert_int_equal(node_counter(&nodes[i], COUNTER_QUEUE_PAIRS), 2 * (node_count - 1));
+        simulation_end();
+    }
 }
 
 static void a_node_reaches_itself(void **state UNUSED)
@@ -331,6 +360,7 @@ int main(void)
         cmocka_unit_test(a_peer_may_speak_before_it_is_named),
         cmocka_unit_test(crossed_lost_and_repeated_packets_make_one_connection),
         cmocka_unit_test(a_peer_that_computes_for_an_hour_is_waited_for),
+        cmocka_unit_test(naps_at_first_contact_add_no_link_across_the_rails),
         cmocka_unit_test(a_node_reaches_itself),
         cmocka_unit_test(a_node_reaches_itself_at_a_new_lid),
         cmocka_unit_test(separate_fabrics_in_another_order_are_found),
