@@ -1,4 +1,5 @@
 subdir('programs')
+subdir('memory')
 
 test(
   'mpi',
