@@ -11,7 +11,7 @@
 #define BTL_TRANSPORT_H
 
 #include "async/base.h"
-#include "btl/wire.h"
+#include "btl/wire/wire.h"
 #include "common/config.h"
 #include "common/survey.h"
 

@@ -1,5 +1,5 @@
 /* What Open MPI finds in the library: parameters for ompi_info, and the start of the module. */
-#include "btl/mca/verbs.h"
+#include "btl/mca/btl_verbs.h"
 
 #include <dlfcn.h>
 

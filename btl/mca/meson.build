@@ -17,11 +17,11 @@ component = shared_module(
   'mca_btl_verbs',
   files(
     'component.c',
-    'hooks.c',
+    'memory/hooks.c',
     'messages.c',
     'modex.c',
     'module.c',
-    'osc_faults.c',
+    'workarounds/osc_rdma.c',
     'parameters.c',
     'pvars.c',
     'rdma.c',

@@ -1,7 +1,7 @@
 /* Sending and receiving for Open MPI. Nothing is ever refused: what cannot go now is queued. */
-#include "btl/mca/verbs.h"
+#include "btl/mca/btl_verbs.h"
 
-#include "btl/send.h"
+#include "btl/message/send.h"
 
 struct descriptor {
     mca_btl_base_descriptor_t base;

@@ -2,7 +2,7 @@
  * Addresses, through the runtime. The first goes into the modex. Peers cache that for good, so one
  * that has changed goes to the runtime's name service, where they look when it stays silent.
  */
-#include "btl/mca/verbs.h"
+#include "btl/mca/btl_verbs.h"
 
 #define MODEX_KEY "btl.verbs.address"
 #define KEY_SIZE 32

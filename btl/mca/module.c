@@ -1,9 +1,9 @@
 /* The one module: its start, its peers, progress, and its end. */
-#include "btl/mca/verbs.h"
+#include "btl/mca/btl_verbs.h"
 
 #include <sched.h>
 
-#include "btl/transfer.h"
+#include "btl/rma/transfer.h"
 
 /* For acknowledgements at the end. It passes only if a peer is unreachable or outside MPI. */
 #define LINGER_LIMIT (10 * SECOND)

@@ -1,8 +1,8 @@
 /* Puts, gets and atomics for Open MPI, and the memory that they use, through its cache. */
-#include "btl/mca/verbs.h"
+#include "btl/mca/btl_verbs.h"
 
-#include "btl/region.h"
-#include "btl/transfer.h"
+#include "btl/device/region.h"
+#include "btl/rma/transfer.h"
 
 struct registration {
     mca_rcache_base_registration_t base;

@@ -1,5 +1,5 @@
 /* What the user is told. The texts are compiled in, as Open MPI 6 seeks no help file of ours. */
-#include "btl/mca/verbs.h"
+#include "btl/mca/btl_verbs.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,7 +7,7 @@
 #include <stdarg.h>
 #include <unistd.h>
 
-#include "btl/stats.h"
+#include "btl/engine/stats.h"
 
 static bool is_holding;
 static char held[8 * LOG_TEXT_SIZE];

@@ -1,7 +1,7 @@
 #include "btl/pingpong/feature.h"
 
 #include "async/apm.h"
-#include "btl/queue_pair.h"
+#include "btl/device/qp.h"
 
 const struct feature_name *feature_name(enum feature feature)
 {

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "btl/message/send.h"
 #include "btl/pingpong/text.h"
-#include "btl/send.h"
 
 bool traffic_fail(struct traffic *traffic, enum cause cause, const char *format, ...)
 {

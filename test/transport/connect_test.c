@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "btl/link.h"
-#include "btl/path.h"
-#include "btl/receive_queue.h"
+#include "btl/connect/handshake.h"
+#include "btl/device/recv_queue.h"
+#include "btl/peer/path.h"
 #include "test/transport/traffic.h"
 
 static void start_pair(struct softib_config fabric)

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "btl/receive_queue.h"
-#include "btl/ring.h"
+#include "btl/device/recv_queue.h"
+#include "btl/message/eager_ring.h"
 #include "test/transport/traffic.h"
 
 static void flood(int from, int to, unsigned count, size_t length)

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "btl/wire.h"
+#include "btl/wire/wire.h"
 
 static void require(bool condition)
 {

@@ -1,6 +1,6 @@
 /* Automatic path migration: faults that never need a repair. */
 #include "async/apm.h"
-#include "btl/link.h"
+#include "btl/connect/handshake.h"
 #include "test/transport/traffic.h"
 
 static const struct softib_config dual_port = {.ports = 2};

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "btl/link.h"
+#include "btl/connect/handshake.h"
 #include "test/transport/traffic.h"
 
 static const struct softib_config two_adapters = {.adapters = 2};

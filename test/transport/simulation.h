@@ -9,9 +9,9 @@
 
 #include <cmocka.h>
 
-#include "btl/send.h"
-#include "btl/stats.h"
-#include "btl/transfer.h"
+#include "btl/engine/stats.h"
+#include "btl/message/send.h"
+#include "btl/rma/transfer.h"
 #include "test/softib/softib.h"
 
 enum { MAX_NODES = 24 };

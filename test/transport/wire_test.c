@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "btl/wire.h"
+#include "btl/wire/wire.h"
 #include "test/transport/fuzz.h"
 
 static void a_request_has_the_documented_bytes(void **state UNUSED)

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "btl/trunk.h"
+#include "btl/conn/xrc_send.h"
 #include "test/transport/traffic.h"
 
 enum { RANKS_ON_HOST = 4, FIRST_REMOTE = RANKS_ON_HOST };

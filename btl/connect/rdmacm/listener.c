@@ -1,0 +1,132 @@
+#include "btl/connect/rdmacm/listener.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "btl/connect/rdmacm/rdmacm.h"
+
+enum { BACKLOG = 1024, PORTS_TO_TRY = 8 };
+#define RETRY_INTERVAL (500 * MILLISECOND)
+
+static void stop_listening(struct listener *listener)
+{
+    if (listener->id)
+        rdma_destroy_id(listener->id);
+    listener->id = NULL;
+}
+
+static void handle_event(struct cm_user *user, const struct cm_event *event)
+{
+    struct listeners *listeners = CONTAINER_OF(user, struct listeners, user);
+
+    if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+        rdmacm_receive_call(listeners->rail, event);
+        return;
+    }
+    /* The address has moved to another device, or the device is going. */
+    for (unsigned i = 0; i < PORT_MAX_GIDS; i++)
+        if (listeners->each[i].id == event->id)
+            stop_listening(&listeners->each[i]);
+    listeners->retry_at = 0;
+    rail_suspect(listeners->rail);
+    if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL)
+        adapter_fail(listeners->rail->adapter, "the device was removed");
+}
+
+static const union ibv_gid *ip_of(const struct port *port, unsigned index)
+{
+    return port->is_ethernet ? &port->gids[index].gid.value : &port->ipoib_address;
+}
+
+static bool has_ip(const struct port *port, const union ibv_gid *ip)
+{
+    for (unsigned i = 0; i < port->gid_count; i++)
+        if (memcmp(ip_of(port, i)->raw, ip->raw, sizeof *ip) == 0)
+            return true;
+    return false;
+}
+
+/* Returns false with errno set. */
+static bool listen_on(struct rail *rail, unsigned index)
+{
+    struct listeners *listeners = rail->listeners;
+    const union ibv_gid *ip = ip_of(&rail->port, index);
+    union socket_address address =
+        cm_socket_address(ip, rail->listening_port, rail->port.gids[index].netdev);
+    struct listener *place = NULL;
+
+    /* RoCE v1 and v2 have the same addresses. */
+    for (struct listener *each = listeners->each; each < listeners->each + PORT_MAX_GIDS; each++) {
+        if (!each->id)
+            place = each;
+        else if (memcmp(each->ip.raw, ip->raw, sizeof *ip) == 0)
+            return true;
+    }
+    if (!place || !(place->id = cm_create_id(rail->adapter->transport, &listeners->user)))
+        return false;
+    place->ip = *ip;
+    if (rdma_bind_addr(place->id, &address.any) != 0 || rdma_listen(place->id, BACKLOG) != 0) {
+        int error = errno;
+
+        stop_listening(place);
+        errno = error;
+        return false;
+    }
+    rail->listening_port = ntohs(rdma_get_src_port(place->id));
+    return true;
+}
+
+/* Returns whether it listens on the best address, if there is one. */
+static bool follow_addresses(struct rail *rail)
+{
+    struct listeners *listeners = rail->listeners;
+    bool has_best = rail->port.gid_count == 0, has_all = true;
+
+    for (unsigned i = 0; i < PORT_MAX_GIDS; i++)
+        if (!has_ip(&rail->port, &listeners->each[i].ip))
+            stop_listening(&listeners->each[i]);
+    /* On iWARP the port number must also be free for TCP, which rdma_cm does not look at. */
+    for (int i = 0; i < PORTS_TO_TRY && !has_best && !(has_best = listen_on(rail, 0)); i++) {
+        if (errno != EADDRINUSE)
+            break;
+        for (unsigned j = 0; j < PORT_MAX_GIDS; j++)
+            stop_listening(&listeners->each[j]);
+        rail->listening_port = 0;
+    }
+    for (unsigned i = 1; has_best && i < rail->port.gid_count; i++)
+        has_all &= listen_on(rail, i);
+    listeners->version_seen = rail->published->address.version;
+    listeners->retry_at =
+        has_best && has_all ? UINT64_MAX : transport_now(rail->adapter->transport) + RETRY_INTERVAL;
+    return has_best;
+}
+
+bool listeners_open(struct rail *rail)
+{
+    if (!(rail->listeners = malloc(sizeof *rail->listeners)))
+        return false;
+    *rail->listeners = (struct listeners){.user = {handle_event}, .rail = rail};
+    /* An address can be gone by now, or not yet usable. The chores see to those. */
+    return follow_addresses(rail) || errno == EADDRNOTAVAIL || errno == ENODEV;
+}
+
+void listeners_close(struct rail *rail)
+{
+    for (unsigned i = 0; rail->listeners && i < PORT_MAX_GIDS; i++)
+        stop_listening(&rail->listeners->each[i]);
+    free(rail->listeners);
+    rail->listeners = NULL;
+}
+
+void listeners_chores(struct rail *rail)
+{
+    const struct listeners *listeners = rail->listeners;
+
+    if (listeners->version_seen == rail->published->address.version &&
+        transport_now(rail->adapter->transport) < listeners->retry_at)
+        return;
+    follow_addresses(rail);
+    if (rail->listening_port != rail->published->address.qpn)
+        rail_query(rail);
+}

@@ -1,0 +1,25 @@
+/* Where a rail that uses rdma_cm takes calls: on each of its addresses, at one port number. */
+#ifndef BTL_CONNECT_RDMACM_LISTENER_H
+#define BTL_CONNECT_RDMACM_LISTENER_H
+
+#include "btl/device/cm_events.h"
+
+struct listeners {
+    struct cm_user user;
+    struct rail *rail;
+    struct listener {
+        struct rdma_cm_id *id; /* NULL: a free place */
+        union ibv_gid ip;
+    } each[PORT_MAX_GIDS];
+    uint32_t version_seen; /* of the rail's address */
+    uint64_t retry_at;
+    struct rdma_cm_id *incoming; /* while link.c decides on it */
+};
+
+/* Returns false with errno set. */
+bool listeners_open(struct rail *rail);
+void listeners_close(struct rail *rail);
+/* Follows the rail's addresses. */
+void listeners_chores(struct rail *rail);
+
+#endif

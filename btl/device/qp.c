@@ -1,0 +1,60 @@
+#include "btl/device/qp.h"
+
+int queue_pair_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool allow_atomics)
+{
+    struct ibv_qp_attr attributes = {
+        .qp_state = IBV_QPS_INIT,
+        .pkey_index = pkey_index,
+        .port_num = port,
+        .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+                           (allow_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0),
+    };
+    int partition = qp->context->device->transport_type == IBV_TRANSPORT_IB ? IBV_QP_PKEY_INDEX : 0;
+
+    return ibv_modify_qp(qp, &attributes,
+                         IBV_QP_STATE | partition | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+}
+
+int queue_pair_connect(struct ibv_qp *qp, const struct queue_pair_link *link)
+{
+    struct ibv_qp_attr receiving = {
+        .qp_state = IBV_QPS_RTR,
+        .ah_attr = link->path,
+        .path_mtu = link->mtu,
+        .dest_qp_num = link->remote_qpn,
+        .rq_psn = link->remote_psn,
+        .max_dest_rd_atomic = link->reads_in,
+        .min_rnr_timer = link->min_rnr_timer,
+    };
+    struct ibv_qp_attr sending = {
+        .qp_state = IBV_QPS_RTS,
+        .sq_psn = link->local_psn,
+        .max_rd_atomic = link->reads_out,
+        .timeout = link->timeout,
+        .retry_cnt = RETRY_COUNT,
+        .rnr_retry = RNR_RETRY_FOR_EVER,
+    };
+    int error = ibv_modify_qp(qp, &receiving,
+                              IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                                  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+
+    return error ? error
+                 : ibv_modify_qp(qp, &sending,
+                                 IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
+                                     IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+}
+
+int queue_pair_enter(struct ibv_qp *qp, enum ibv_qp_state state)
+{
+    struct ibv_qp_attr attributes = {.qp_state = state};
+
+    return ibv_modify_qp(qp, &attributes, IBV_QP_STATE);
+}
+
+bool queue_pair_destroy(struct ibv_qp *qp)
+{
+    if (ibv_destroy_qp(qp) == 0)
+        return true;
+    qp->qp_context = NULL;
+    return false;
+}

@@ -1,0 +1,90 @@
+/*
+ * Send buffers, pinned on every adapter in use. One buffer is both what the adapter reads and the
+ * copy kept until the peer acknowledges it.
+ */
+#ifndef BTL_DEVICE_SEND_BUFFER_H
+#define BTL_DEVICE_SEND_BUFFER_H
+
+#include "btl/device/region.h"
+
+enum {
+    SMALL_BUFFER_SIZE = 512,
+    SMALL_PAYLOAD = SMALL_BUFFER_SIZE - sizeof(struct trailer),
+    /* Measured: 16 KiB of data and a header are copied in less than a rendezvous takes. */
+    LARGE_PAYLOAD = 16 * KIB + CACHE_LINE,
+    LARGE_BUFFER_SIZE = LARGE_PAYLOAD + CACHE_LINE,
+    /* So that no large buffer starts a page. AMD's string copy is forty times slower where its
+     * target lies just after its source within a page, as a payload then would after a user's. */
+    BUFFER_LEAD = CACHE_LINE,
+    BUFFER_OVERDRAFT = 4, /* how many times its ceiling a pool can reach */
+};
+
+struct buffer {
+    struct buffer *next;
+    char *data;
+    struct buffer_pool *pool;
+    struct region *region;
+    uint32_t wire_length;
+    uint32_t position; /* in a send queue, while it carries a note */
+};
+
+struct buffer_pool {
+    struct buffer *free_buffers;
+    uint32_t in_use;
+    uint32_t ceiling;  /* passed only to give a peer that holds none a buffer */
+    uint32_t per_peer; /* unacknowledged messages after which a peer gets no more */
+    uint32_t buffer_size, chunk_buffers;
+    struct buffer_chunk *chunks;
+};
+
+void buffer_pools_init(struct transport *transport);
+/* Returns how many buffers were never put back. */
+size_t buffer_pools_fini(struct transport *transport);
+/* Pins both pools on one more adapter, each with its first chunk. Returns false with errno set. */
+bool buffer_pools_start(struct adapter *adapter);
+
+/* Returns NULL when no more memory can be pinned. */
+struct buffer *buffer_get(struct transport *transport, struct buffer_pool *pool);
+
+/* The pool has a free buffer. */
+static inline struct buffer *buffer_take(struct buffer_pool *pool)
+{
+    struct buffer *buffer = pool->free_buffers;
+
+    pool->free_buffers = buffer->next;
+    pool->in_use++;
+    return buffer;
+}
+
+static inline void buffer_put(struct buffer *buffer)
+{
+    struct buffer_pool *pool = buffer->pool;
+
+    buffer->next = pool->free_buffers;
+    pool->free_buffers = buffer;
+    pool->in_use--;
+}
+
+/* The list from there on. */
+static inline void buffers_put(struct buffer **from)
+{
+    for (struct buffer *buffer; (buffer = *from);) {
+        *from = buffer->next;
+        buffer_put(buffer);
+    }
+}
+
+/*
+ * How many more buffers a peer may take. It never holds more than it leaves, so that copies kept
+ * for peers that sleep leave the others one each, until the overdraft is used up.
+ */
+static inline uint32_t buffer_allowance(const struct buffer_pool *pool, uint32_t held)
+{
+    uint32_t left = pool->ceiling - MIN(pool->in_use, pool->ceiling);
+    uint32_t least = pool->in_use < BUFFER_OVERDRAFT * pool->ceiling;
+    uint32_t share = MAX(MIN((left + held) / 2, pool->per_peer), least);
+
+    return share - MIN(held, share);
+}
+
+#endif

@@ -1,0 +1,130 @@
+/* The component's state, and what its files need of each other. */
+#ifndef BTL_MCA_BTL_VERBS_H
+#define BTL_MCA_BTL_VERBS_H
+
+#include "btl/mca/compat.h"
+
+#include "btl/transport.h"
+#include "common/pool.h"
+
+#pragma GCC visibility push(hidden)
+
+struct verbs_state {
+    struct transport *transport; /* NULL if we have only a complaint to make */
+    /* ob1 is gone while we linger at the end, and in 5.0 so is the runtime. */
+    bool finalizing;
+    unsigned session; /* counts from 1 the times that Open MPI has started the component */
+    pthread_mutex_t lock;
+    struct pool descriptors, operations, tickets;
+    mca_rcache_base_module_t *rcache;
+    mca_btl_base_module_error_cb_fn_t error_callback;
+    struct async_base base;
+    struct config config;
+};
+
+extern struct verbs_state verbs;
+extern mca_btl_base_module_t verbs_module;
+
+/* One lock guards the transport. It is dropped around each of Open MPI's callbacks. */
+static inline void verbs_lock(void)
+{
+    if (opal_using_threads())
+        pthread_mutex_lock(&verbs.lock);
+}
+
+static inline void verbs_unlock(void)
+{
+    if (opal_using_threads())
+        pthread_mutex_unlock(&verbs.lock);
+}
+
+/* Open MPI holds tickets, so that a peer costs next to nothing until it is used. */
+static inline struct endpoint_ticket *ticket_of(struct mca_btl_base_endpoint_t *endpoint)
+{
+    return (struct endpoint_ticket *)endpoint;
+}
+
+static inline struct mca_btl_base_endpoint_t *to_btl(struct endpoint_ticket *ticket)
+{
+    return (struct mca_btl_base_endpoint_t *)ticket;
+}
+
+struct endpoint *verbs_redeem(struct endpoint_ticket *ticket);
+
+/* With the lock held. */
+static inline struct endpoint *from_btl(struct mca_btl_base_endpoint_t *endpoint)
+{
+    struct endpoint_ticket *ticket = ticket_of(endpoint);
+
+    return likely(ticket->endpoint) ? ticket->endpoint : verbs_redeem(ticket);
+}
+
+static inline uint64_t verbs_name(opal_process_name_t name)
+{
+    return (uint64_t)name.jobid << 32 | name.vpid;
+}
+
+static inline int verbs_status(int error)
+{
+    return error ? OPAL_ERR_UNREACH : OPAL_SUCCESS;
+}
+
+/* module.c */
+int verbs_progress(void);
+/* Returns false after logging why. */
+bool verbs_start(const struct survey *survey);
+
+/* messages.c: sending and receiving */
+void verbs_messages_init(void);
+void verbs_receive(struct endpoint *from, uint8_t tag, void *payload, size_t length, void *context);
+
+/* rdma.c: puts, gets, atomics and the registration cache */
+void verbs_rdma_init(void);
+bool verbs_rcache_open(void);
+void verbs_rcache_close(void);
+void verbs_reclaim(void *context);
+
+/* hooks.c: whether the cache hears of released memory. */
+void verbs_hooks_start(void);
+/* Before each lookup: empties the cache if it cannot be trusted. */
+void verbs_hooks_check(void);
+void verbs_hooks_stop(void);
+
+/* osc_faults.c */
+#define OSC_EXCLUSIVE_LOCK (UINT64_C(1) << 63)
+struct transfer;
+/* Whether we must serve a swap that comes without a handle. */
+bool osc_swap_is_ours(uint64_t address);
+/* Sees every transfer. Returns true for an atomic whose result must not show the lock's bit. */
+bool osc_awaits_own_lock(const void *peer, const struct transfer *transfer);
+
+/* modex.c: addresses, through the runtime */
+bool verbs_modex_start(void);
+void verbs_modex_stop(void);
+size_t verbs_resolve(void *context, uint64_t name, uint8_t address[WIRE_MAX_ADDRESS]);
+void verbs_republish(void *context, const char *key);
+bool verbs_refresh(void *context, uint64_t name, const char *key);
+
+/* parameters.c */
+void verbs_parameters_register(void);
+/* Returns false after logging what is wrong. */
+bool verbs_parameters_load(void);
+
+/* pvars.c */
+void verbs_pvars_register(void);
+
+/* report.c: what the user is told */
+extern struct log verbs_log;
+/* Until the release, notices are held: a job over another transport should never see them. */
+void verbs_report_hold(void);
+bool verbs_report_is_holding_any(void);
+void verbs_report_release(void);
+void verbs_report_stats(void);
+void verbs_report_failure(void *context, struct endpoint *peer, const char *reason);
+_Noreturn void verbs_abort(const char *reason);
+
+#pragma GCC visibility pop
+
+OPAL_DECLSPEC extern mca_btl_base_component_t mca_btl_verbs_component;
+
+#endif

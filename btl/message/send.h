@@ -1,0 +1,126 @@
+/*
+ * Sending. A message is complete once it is posted on a ready channel and a copy is kept.
+ *
+ * The cost rules of the fast path: no allocation, no lock, no system call, no call but the post.
+ * One counter, the budget, stands for credits, send slots, the next signalled request and the
+ * peer's share of buffers; whatever disturbs one of them zeroes it, and the general path in send.c
+ * works it out again. The work request is prebuilt, and the one copy is the kept copy.
+ */
+#ifndef BTL_MESSAGE_SEND_H
+#define BTL_MESSAGE_SEND_H
+
+#include "btl/conn/conn.h"
+
+/* A message of any length that waits its turn if it must. The caller owns the structure. */
+struct outgoing {
+    void *data; /* from send_prepare, for the caller to fill */
+    size_t length;
+    uint8_t tag;
+    bool keep_data; /* the caller will use `data` again after the send */
+    /* Called only if send_start returned false. `error` is 0 or an errno. */
+    void (*done)(struct outgoing *outgoing, int error);
+
+    uint8_t kind;
+    size_t sent;
+    struct buffer *buffer; /* that holds `data`, unless the heap does */
+    STAILQ_ENTRY(outgoing) entry;
+};
+
+/* Finds room for `length` bytes; `length` may shrink afterwards. False means no memory. */
+bool send_prepare(struct endpoint *endpoint, struct outgoing *outgoing, size_t length);
+/* Returns true if the message is complete already. */
+bool send_start(struct endpoint *endpoint, struct outgoing *outgoing);
+/* When the caller has finished with it, sent or not. */
+void send_release(struct outgoing *outgoing);
+
+/*
+ * Sending at once or not at all: a buffer to fill, or NULL; then the commit, with no other call to
+ * the transport between. The _fast pair serves only the commonest case.
+ */
+struct buffer *send_reserve(struct endpoint *endpoint, size_t length);
+void send_commit(struct endpoint *endpoint, struct buffer *buffer, size_t length, uint8_t tag);
+
+static ALWAYS_INLINE bool send_is_fast(const struct endpoint *endpoint, size_t length)
+{
+    return endpoint->budget > 0 && length <= endpoint->stream->fast_payload &&
+           endpoint->transport->small_buffers.free_buffers;
+}
+
+static ALWAYS_INLINE struct buffer *send_reserve_fast(struct endpoint *endpoint)
+{
+    return buffer_take(&endpoint->transport->small_buffers);
+}
+
+/* Gives the message its sequence number, and keeps it. */
+static ALWAYS_INLINE struct trailer *send_seal(struct endpoint *endpoint, struct buffer *buffer,
+                                               size_t length, uint8_t tag, uint8_t kind)
+{
+    struct trailer *trailer = (void *)(buffer->data + align_up(length, WIRE_ALIGNMENT));
+
+    buffer->wire_length = wire_length(length);
+    *endpoint->kept_end = buffer;
+    endpoint->kept_end = &buffer->next;
+    trailer->sequence = htole32(endpoint->next_sequence++);
+    trailer->length = htole16(length);
+    trailer->tag = tag;
+    trailer->kind = kind;
+    return trailer;
+}
+
+static ALWAYS_INLINE void send_address(struct endpoint *endpoint, const struct channel *channel,
+                                       struct trailer *trailer)
+{
+    uint32_t ack = endpoint->ack_sent = endpoint->expected;
+
+    trailer->channel = channel->peer_key;
+    trailer->ack = htole32(ack);
+}
+
+/* A message ends where its slot does, so the reader knows where to find the trailer. */
+static ALWAYS_INLINE uint64_t send_ring_address(const struct remote_ring *ring, uint32_t sequence,
+                                                uint32_t length)
+{
+    return ring->first_slot_end + (sequence & ring->mask) * ring->slot_size - length;
+}
+
+static ALWAYS_INLINE void send_commit_fast(struct endpoint *endpoint, struct buffer *buffer,
+                                           size_t length, uint8_t tag)
+{
+    struct channel *channel = endpoint->stream;
+    uint32_t on_wire = wire_length(length);
+    struct ibv_send_wr *bad;
+
+    channel->fast_range.addr = (uintptr_t)buffer->data;
+    channel->fast_range.length = on_wire;
+    channel->fast_request.wr.rdma.remote_addr =
+        send_ring_address(&channel->ring, endpoint->next_sequence, on_wire);
+    channel->own_slots.posted++;
+    channel->rail->bytes += on_wire;
+    endpoint->budget--;
+    ++*channel->fast_counter;
+    send_address(endpoint, channel, send_seal(endpoint, buffer, length, tag, MESSAGE_DATA));
+    if (unlikely(ibv_post_send(channel->qp, &channel->fast_request, &bad) != 0))
+        channel_post_failed(channel);
+}
+
+/* The rest is for the transport itself. */
+
+/* In the stream, so exactly once and in order. Its data, if any, fits one message. */
+void send_control(struct endpoint *endpoint, const struct control *control);
+/* The longest payload that one message to this peer can have. */
+size_t send_payload_limit(const struct endpoint *endpoint);
+/* Posts what waits, as far as credits, slots and buffers go. */
+void send_flush(struct endpoint *endpoint);
+/* Whatever is not acknowledged is replayed there. */
+void send_move_stream(struct endpoint *endpoint, struct channel *channel);
+/* Ends what waits, with the callbacks or without them, and drops the kept copies. */
+void send_finish_all(struct endpoint *endpoint, int error);
+void send_discard(struct endpoint *endpoint);
+
+static inline void send_stall(struct endpoint *endpoint)
+{
+    endpoint->stalled = true;
+    endpoint->budget = 0;
+}
+
+#endif

@@ -1,0 +1,182 @@
+#include "btl/peer/path.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { HOP_LIMIT = 255 };
+
+static unsigned lid_offsets(const struct rail_address *local, const struct rail_address *remote)
+{
+    return MIN(1 << MIN(local->lmc, remote->lmc), WIRE_MAX_LID_OFFSET + 1);
+}
+
+static unsigned paths_between(const struct rail_address *local, const struct rail_address *remote,
+                              struct path path, struct path *paths)
+{
+    unsigned count = 0;
+
+    if ((local->flags ^ remote->flags) & RAIL_RDMACM)
+        return 0;
+    for (unsigned i = 0; i < local->gid_count; i++) {
+        for (unsigned j = 0; j < remote->gid_count; j++) {
+            if (local->gids[i].kind != remote->gids[j].kind)
+                continue;
+            path.gid_kind = local->gids[i].kind;
+            path.local_gid = local->gids[i].value;
+            path.remote_gid = remote->gids[j].value;
+            if (path.gid_kind != GID_INFINIBAND) {
+                paths[count++] = path;
+                continue;
+            }
+            for (; remote->lid && path.lid_offset < lid_offsets(local, remote); path.lid_offset++)
+                paths[count++] = path;
+            return count;
+        }
+    }
+    return count;
+}
+
+unsigned paths_from(const struct endpoint *endpoint, unsigned local_rail,
+                    struct path paths[MAX_PATHS_FROM_RAIL])
+{
+    const struct transport *transport = endpoint->transport;
+    const struct address *peer = peer_of(endpoint)->address;
+    const struct rail_address *local = &transport->address->rails[local_rail].address;
+    struct path path = {.local_rail = local_rail};
+    unsigned count = 0;
+
+    if (!(local->flags & RAIL_WORKS))
+        return 0;
+    /* A queue pair that talks to itself needs only its own port and best address. */
+    if (endpoint_is_self(endpoint)) {
+        path.remote_rail = local_rail;
+        return MIN(paths_between(local, local, path, paths), 1);
+    }
+    for (; path.remote_rail < peer->rail_count; path.remote_rail++)
+        count += paths_between(local, &peer->rails[path.remote_rail].address, path, &paths[count]);
+    return count;
+}
+
+static unsigned prefix_length(const struct rail_address *rail, const union ibv_gid *gid)
+{
+    for (unsigned i = 0; i < rail->gid_count; i++)
+        if (memcmp(&rail->gids[i].value, gid, sizeof *gid) == 0)
+            return rail->gids[i].prefix_length;
+    return 128;
+}
+
+bool path_in_one_subnet(const struct endpoint *endpoint, const struct path *path)
+{
+    /* Every Ethernet segment has the same link-local prefix, so that says nothing. */
+    return path->gid_kind < GID_V2_LINK_LOCAL &&
+           same_prefix(&path->local_gid, &path->remote_gid,
+                       MAX(prefix_length(path_local(endpoint, path), &path->local_gid),
+                           prefix_length(path_remote(endpoint, path), &path->remote_gid)));
+}
+
+bool path_is_near(const struct endpoint *endpoint, const struct path *path)
+{
+    return path_local(endpoint, path)->flags & path_remote(endpoint, path)->flags & RAIL_NEAR;
+}
+
+uint64_t path_rank(const struct endpoint *endpoint, const struct path *path)
+{
+    const struct rail_address *local = path_local(endpoint, path);
+    const struct rail_address *remote = path_remote(endpoint, path);
+    uint64_t rank = !!(local->flags & remote->flags & RAIL_WORKS);
+
+    rank = rank << 3 | (GID_KINDS - path->gid_kind);
+    rank = rank << 1 | path_in_one_subnet(endpoint, path);
+    rank = rank << 2 | (!!(local->flags & RAIL_NEAR) + !!(remote->flags & RAIL_NEAR));
+    rank = rank << 32 | path_speed(endpoint, path);
+    /* Sites cable the same port of every host to the same switch. */
+    rank = rank << 1 | (path->local_rail == path->remote_rail);
+    rank = rank << 5 | (2 * MAX_RAILS - path->local_rail - path->remote_rail);
+    return rank << 2 | (WIRE_MAX_LID_OFFSET - path->lid_offset);
+}
+
+const char *path_drawback(const struct endpoint *endpoint, const struct path *path,
+                          const struct path *chosen)
+{
+    if (!(path_remote(endpoint, path)->flags & RAIL_WORKS))
+        return "the peer's port does not work";
+    if (path_rank(endpoint, path) > path_rank(endpoint, chosen))
+        return "it has not answered, or carries another connection";
+    if (path->gid_kind != chosen->gid_kind)
+        return "its kind of address ranks lower";
+    if (path_in_one_subnet(endpoint, path) != path_in_one_subnet(endpoint, chosen))
+        return "its ends are in different subnets";
+    if (path_is_near(endpoint, path) != path_is_near(endpoint, chosen))
+        return "an adapter is far from its rank";
+    if (path_speed(endpoint, path) < path_speed(endpoint, chosen))
+        return "it is slower";
+    return "it is no better, and comes later";
+}
+
+const char *path_describe(const struct endpoint *endpoint, const struct path *path,
+                          char text[PATH_TEXT_SIZE])
+{
+    char ends[ENDPOINT_TEXT_SIZE], local[INET6_ADDRSTRLEN], remote[INET6_ADDRSTRLEN];
+
+    snprintf(text, PATH_TEXT_SIZE, "%s: %s from %s to %s", endpoint_describe(endpoint, path, ends),
+             gid_kind_name(path->gid_kind), gid_format(&path->local_gid, local),
+             gid_format(&path->remote_gid, remote));
+    return text;
+}
+
+bool path_equal(const struct path *path, const struct path *other)
+{
+    return path->local_rail == other->local_rail && path->remote_rail == other->remote_rail &&
+           path->lid_offset == other->lid_offset && path->gid_kind == other->gid_kind &&
+           memcmp(path->local_gid.raw, other->local_gid.raw, sizeof(union ibv_gid)) == 0 &&
+           memcmp(path->remote_gid.raw, other->remote_gid.raw, sizeof(union ibv_gid)) == 0;
+}
+
+bool path_is_usable(const struct endpoint *endpoint, const struct path *path)
+{
+    const struct transport *transport = endpoint->transport;
+    const struct rail *rail = &transport->rails[path->local_rail];
+
+    return path->local_rail < transport->rail_count &&
+           path->remote_rail < peer_of(endpoint)->address->rail_count && rail_works(rail) &&
+           path->lid_offset < 1 << path_local(endpoint, path)->lmc &&
+           port_find_gid(&rail->port, &path->local_gid, path->gid_kind);
+}
+
+bool path_has_moved(const struct path *path, const struct rail *rail, const struct port *before)
+{
+    const struct port *port = &rail->port;
+    const struct port_gid *was = port_find_gid(before, &path->local_gid, path->gid_kind);
+    const struct port_gid *is = port_find_gid(port, &path->local_gid, path->gid_kind);
+
+    if (path->local_rail != rail->index)
+        return false;
+    return !adapter_is_open(rail->adapter) || !was || !is || was->index != is->index ||
+           before->attributes.lid != port->attributes.lid || before->pkey_index != port->pkey_index;
+}
+
+struct ibv_ah_attr path_attributes_to(const struct transport *transport, const struct path *path,
+                                      const struct rail_address *remote)
+{
+    const struct rail *rail = &transport->rails[path->local_rail];
+    bool is_infiniband = path->gid_kind == GID_INFINIBAND;
+    struct ibv_ah_attr attributes = {
+        .dlid = is_infiniband ? remote->lid + path->lid_offset : 0,
+        .sl = transport->config.service_level,
+        .src_path_bits = path->lid_offset,
+        .port_num = rail->number,
+        .is_global =
+            !is_infiniband ||
+            path->local_gid.global.subnet_prefix != path->remote_gid.global.subnet_prefix ||
+            ((rail->published->address.flags | remote->flags) & RAIL_NEEDS_GRH),
+    };
+
+    if (attributes.is_global)
+        attributes.grh = (struct ibv_global_route){
+            .dgid = path->remote_gid,
+            .sgid_index = port_find_gid(&rail->port, &path->local_gid, path->gid_kind)->index,
+            .hop_limit = HOP_LIMIT,
+            .traffic_class = transport->config.traffic_class,
+        };
+    return attributes;
+}

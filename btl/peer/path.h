@@ -1,0 +1,56 @@
+/* The ways from a rail of ours to a rail of a peer's: which exist, and which are better. */
+#ifndef BTL_PEER_PATH_H
+#define BTL_PEER_PATH_H
+
+#include "btl/peer/endpoint.h"
+
+enum {
+    MAX_PATHS_FROM_RAIL = MAX_RAILS * PORT_MAX_GIDS * PORT_MAX_GIDS,
+    PATH_TEXT_SIZE = 2 * ENDPOINT_TEXT_SIZE
+};
+
+static inline const struct rail_address *path_local(const struct endpoint *endpoint,
+                                                    const struct path *path)
+{
+    return &endpoint->transport->address->rails[path->local_rail].address;
+}
+
+static inline const struct rail_address *path_remote(const struct endpoint *endpoint,
+                                                     const struct path *path)
+{
+    return &peer_of(endpoint)->address->rails[path->remote_rail].address;
+}
+
+static inline uint32_t path_speed(const struct endpoint *endpoint, const struct path *path)
+{
+    return MIN(path_local(endpoint, path)->megabits, path_remote(endpoint, path)->megabits);
+}
+
+/* Every path that the addresses allow. Only an answer shows that one works. */
+unsigned paths_from(const struct endpoint *endpoint, unsigned local_rail,
+                    struct path paths[MAX_PATHS_FROM_RAIL]);
+/* Higher is better, and the same at both ends. */
+uint64_t path_rank(const struct endpoint *endpoint, const struct path *path);
+/* Why `path` was passed over for `chosen`. */
+const char *path_drawback(const struct endpoint *endpoint, const struct path *path,
+                          const struct path *chosen);
+const char *path_describe(const struct endpoint *endpoint, const struct path *path,
+                          char text[PATH_TEXT_SIZE]);
+bool path_equal(const struct path *path, const struct path *other);
+bool path_in_one_subnet(const struct endpoint *endpoint, const struct path *path);
+bool path_is_near(const struct endpoint *endpoint, const struct path *path);
+/* Both rails exist, and ours works and has the path's GID. Safe for a path that a peer sent. */
+bool path_is_usable(const struct endpoint *endpoint, const struct path *path);
+/* Whether what was set up for `path` when its local port was `before` now points elsewhere. */
+bool path_has_moved(const struct path *path, const struct rail *rail, const struct port *before);
+/* The path is usable. */
+struct ibv_ah_attr path_attributes_to(const struct transport *transport, const struct path *path,
+                                      const struct rail_address *remote);
+
+static inline struct ibv_ah_attr path_attributes(const struct endpoint *endpoint,
+                                                 const struct path *path)
+{
+    return path_attributes_to(endpoint->transport, path, path_remote(endpoint, path));
+}
+
+#endif

@@ -1,0 +1,114 @@
+#include "btl/rma/emulate.h"
+
+#include <string.h>
+
+#include "btl/message/send.h"
+#include "btl/rma/transfer.h"
+
+/* Bounds the replies that a target may have to queue for us. */
+enum { MAX_ASKED = 16 };
+
+static size_t data_limit(const struct endpoint *endpoint)
+{
+    return send_payload_limit(endpoint) - WIRE_MAX_CONTROL;
+}
+
+bool remote_ask(struct endpoint *endpoint)
+{
+    static const uint8_t types[] = {[TRANSFER_PUT] = CONTROL_PUT,
+                                    [TRANSFER_GET] = CONTROL_GET,
+                                    [TRANSFER_FETCH_ADD] = CONTROL_FETCH_ADD,
+                                    [TRANSFER_COMPARE_SWAP] = CONTROL_COMPARE_SWAP};
+    struct backlog *backlog = backlog_of(endpoint);
+    struct piece *piece = backlog->asked_count < MAX_ASKED
+                              ? transfers_take_piece(endpoint, data_limit(endpoint))
+                              : NULL;
+
+    if (!piece)
+        return false;
+
+    const struct transfer *transfer = piece->transfer;
+    struct control request = {
+        .type = types[transfer->kind],
+        .access = {.key = le64toh(transfer->handle.key),
+                   .address = transfer->remote + piece->offset},
+    };
+    if (transfer->kind == TRANSFER_PUT) {
+        request.data = (char *)transfer->local + piece->offset;
+        request.data_length = piece->length;
+    } else if (transfer->kind == TRANSFER_GET) {
+        request.access.operand = piece->length;
+    } else {
+        request.access.operand = transfer->operand;
+        request.access.compare = transfer->compare;
+    }
+    STAILQ_INSERT_TAIL(&backlog->asked, piece, entry);
+    backlog->asked_count++;
+    endpoint->transport->counters[COUNTER_COPIED]++;
+    send_control(endpoint, &request);
+    return true;
+}
+
+/* Returns false if the peer has no right to that memory. */
+static bool carry_out(struct endpoint *endpoint, const struct control *request,
+                      struct control *reply)
+{
+    struct transport *transport = endpoint->transport;
+    uint64_t key = request->access.key, address = request->access.address;
+    uint64_t operand = request->access.operand;
+
+    if (request->type == CONTROL_PUT) {
+        void *target =
+            region_access(transport, key, address, request->data_length, IBV_ACCESS_REMOTE_WRITE);
+
+        return target && memcpy(target, request->data, request->data_length);
+    }
+    if (request->type == CONTROL_GET) {
+        if (operand <= data_limit(endpoint))
+            reply->data = region_access(transport, key, address, operand, IBV_ACCESS_REMOTE_READ);
+        reply->data_length = reply->data ? operand : 0;
+        return reply->data;
+    }
+
+    uint64_t *word = region_access(transport, key, address, sizeof *word, IBV_ACCESS_REMOTE_ATOMIC);
+    if (!word || address % sizeof *word != 0)
+        return false;
+    reply->reply.value = request->type == CONTROL_FETCH_ADD
+                             ? __sync_fetch_and_add(word, operand)
+                             : __sync_val_compare_and_swap(word, request->access.compare, operand);
+    return true;
+}
+
+void remote_serve(struct endpoint *endpoint, const struct control *request)
+{
+    struct control reply = {.type = CONTROL_REPLY, .reply = {0}};
+
+    reply.reply.refused = !carry_out(endpoint, request, &reply);
+    send_control(endpoint, &reply);
+}
+
+bool remote_receive_reply(struct endpoint *endpoint, const struct control *reply)
+{
+    struct backlog *backlog = backlog_of(endpoint);
+    struct piece *piece = STAILQ_FIRST(&backlog->asked);
+
+    if (!piece)
+        return false;
+
+    const struct transfer *transfer = piece->transfer;
+    if (reply->reply.refused ||
+        reply->data_length != (transfer->kind == TRANSFER_GET ? piece->length : 0)) {
+        endpoint_give_up(endpoint, "the peer refused access to its memory, which no retry can "
+                                   "mend. A buffer was freed or a window overrun while in use.");
+        return true;
+    }
+    if (transfer->kind == TRANSFER_GET)
+        memcpy((char *)transfer->local + piece->offset, reply->data, piece->length);
+    else if (transfer_is_atomic(transfer))
+        memcpy(transfer->local, &reply->reply.value, sizeof reply->reply.value);
+    STAILQ_REMOVE_HEAD(&backlog->asked, entry);
+    backlog->asked_count--;
+    transfers_finish_piece(endpoint->transport, piece, 0);
+    endpoint_schedule(endpoint);
+    return true;
+}

@@ -1,0 +1,205 @@
+/* Everything that crosses the wire, as docs/wire-format.md describes it. */
+#ifndef BTL_WIRE_WIRE_H
+#define BTL_WIRE_WIRE_H
+
+#include <endian.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/port.h"
+#include "common/survey.h"
+
+enum {
+    WIRE_VERSION = 1,
+    WIRE_ALIGNMENT = 8,
+    WIRE_MAX_PACKET = 256,  /* the smallest MTU */
+    WIRE_MAX_GREETING = 64, /* InfiniBand's rdma_cm carries 56 bytes, and needs no landmark */
+    WIRE_MAX_ADDRESS = 1280,
+    WIRE_MAX_CONTROL = 128,
+    WIRE_MAX_KEY = 48,
+    WIRE_MIN_RECEIVE_SIZE = 1024,
+    WIRE_MAX_WINDOW = 1024,
+    WIRE_MAX_LID_OFFSET = 3,
+};
+
+/* Follows the payload and its padding. `kind` is never 0, and a ring's reader polls it. */
+struct trailer {
+    __le32 channel; /* the receiver's key */
+    __le32 sequence;
+    __le32 ack; /* the next sequence number that the sender expects */
+    __le16 length;
+    uint8_t tag;
+    uint8_t kind;
+};
+
+enum message_kind {
+    MESSAGE_DATA = 1,
+    MESSAGE_FRAGMENT,
+    MESSAGE_LAST_FRAGMENT,
+    MESSAGE_CONTROL,
+    MESSAGE_NOTE, /* a control message without a sequence number or a credit */
+    MESSAGE_ACK_NOW = 0x80,
+};
+
+static inline size_t wire_length(size_t payload)
+{
+    return align_up(payload, WIRE_ALIGNMENT) + sizeof(struct trailer);
+}
+
+/* What a peer needs to reach registered memory. */
+struct region_handle {
+    __le64 key;
+    __le64 atomic_adapter; /* its index plus one; 0: atomics go by message */
+    /* The adapter's generation above its rkey, or 0. One word, so that no copy sees half. */
+    __le64 rkeys[MAX_RAILS];
+};
+
+enum rail_flag {
+    RAIL_WORKS = 1,
+    RAIL_NEAR = 2,
+    RAIL_NEEDS_GRH = 4,
+    RAIL_MIGRATES = 8,
+    RAIL_RDMACM = 16,
+    RAIL_XRC = 32,
+};
+
+struct rail_address {
+    uint32_t version; /* rises with every change */
+    uint32_t qpn;     /* of its datagrams; with rdma_cm, the port that it listens on */
+    uint32_t megabits, max_message;
+    uint16_t lid;
+    uint8_t lmc, mtu, adapter, flags, gid_count;
+    struct gid gids[PORT_MAX_GIDS];
+    union ibv_gid ipoib_address; /* with rdma_cm */
+};
+
+struct published_rail {
+    struct rail_address address;
+    char name[32];
+};
+
+struct address {
+    uint64_t nonce;   /* only those who can read the runtime's data know it */
+    uint64_t domain;  /* the same for ranks that share XRC domains and have the same rails; or 0 */
+    uint32_t edition; /* how often it has been published again */
+    uint16_t window, receive_size;
+    uint16_t gid_kinds; /* a bit for each that worked at the start; the high byte is for rdma_cm */
+    uint8_t rail_count;
+    char host[64];
+    struct published_rail rails[];
+};
+
+/* Always as its holder sees it: decoding gives the mirror image of what was encoded. */
+struct path {
+    uint8_t local_rail, remote_rail, lid_offset, gid_kind;
+    union ibv_gid local_gid, remote_gid;
+};
+
+/* On iWARP: a byte that the peer reads to learn that its earlier requests have arrived. */
+struct landmark {
+    uint64_t address;
+    uint32_t key;
+};
+
+/* One end's half of a channel. */
+struct offer {
+    uint32_t epoch, key, qpn, psn, generation;
+    uint8_t mtu, max_reads, has_alternate, is_xrc;
+    struct path alternate;
+    /* With XRC, `qpn` and `psn` are the trunk's, and there is no alternate. */
+    struct {
+        uint32_t srq, receiver;
+        uint32_t target;  /* the receiver that the trunk is connected to, or 0 */
+        struct path path; /* of the trunk, if it has a target */
+    } xrc;
+    struct landmark landmark; /* only in a greeting */
+};
+
+enum packet_type { PACKET_PING = 1, PACKET_PONG, PACKET_REQUEST, PACKET_ACCEPT, PACKET_REFUSE };
+
+struct packet {
+    uint8_t type;
+    uint64_t to_nonce, from_nonce, from_name;
+    struct path path;
+    struct rail_address from_rail;
+    uint8_t retrials;        /* PING, and echoed in PONG: see connect.c */
+    uint32_t answered_epoch; /* ACCEPT and REFUSE */
+    struct offer offer;      /* REQUEST and ACCEPT */
+};
+
+enum control_type {
+    CONTROL_ACK = 1,
+    CONTROL_GOODBYE,
+    CONTROL_FENCE,
+    CONTROL_FENCED,
+    CONTROL_ADDRESS,
+    CONTROL_RING_OFFER,
+    CONTROL_RING_RECALL,
+    CONTROL_RING_RETURN,
+    CONTROL_ALTERNATE_LOAD,
+    CONTROL_ALTERNATE_LOADED,
+    CONTROL_PUT,
+    CONTROL_GET,
+    CONTROL_FETCH_ADD,
+    CONTROL_COMPARE_SWAP,
+    CONTROL_REPLY,
+    CONTROL_FENCE_TRUNK,
+};
+
+struct control {
+    uint8_t type; /* travels as the trailer's tag */
+    union {
+        uint8_t wants_answer; /* GOODBYE */
+        struct {
+            struct path link;
+            uint32_t epoch;
+        } fence;
+        struct {
+            uint8_t adapter;
+            uint32_t qpn, target;
+        } trunk;
+        struct {
+            uint8_t rail;
+            struct rail_address address;
+        } address;
+        struct {
+            uint32_t channel, rkey, slots, slot_size;
+            uint64_t address;
+        } ring;
+        struct {
+            uint32_t channel;
+            struct path current, next;
+        } alternate;
+        struct {
+            uint64_t key, address, operand, compare; /* a GET's length is its operand */
+        } access;
+        struct {
+            uint8_t refused;
+            uint64_t value;
+        } reply;
+    };
+    /* What follows the fields of a PUT or a REPLY. */
+    const void *data;
+    size_t data_length;
+};
+
+/* Each edition has its own key, because runtimes cannot be relied on to replace a value. */
+const char *wire_edition_key(uint64_t nonce, uint32_t edition, char key[WIRE_MAX_KEY]);
+
+bool wire_rails_equal(const struct rail_address *rail, const struct rail_address *other);
+
+/* Encoders return the length. Decoders check every field that indexes or sizes anything. */
+size_t wire_encode_packet(const struct packet *packet, uint8_t bytes[WIRE_MAX_PACKET]);
+bool wire_decode_packet(const void *bytes, size_t length, struct packet *packet);
+/* A REQUEST or ACCEPT without what rdma_cm carries itself. Padding may follow it. */
+size_t wire_encode_greeting(const struct packet *packet, uint8_t bytes[WIRE_MAX_GREETING]);
+bool wire_decode_greeting(const void *bytes, size_t length, struct packet *packet);
+/* Leaves out `data`. */
+size_t wire_encode_control(const struct control *control, uint8_t bytes[WIRE_MAX_CONTROL]);
+bool wire_decode_control(uint8_t type, const void *bytes, size_t length, struct control *control);
+size_t wire_encode_address(const struct address *address, uint8_t bytes[WIRE_MAX_ADDRESS]);
+/* The caller frees the result, which is NULL for a damaged address or another version's. */
+struct address *wire_decode_address(const void *bytes, size_t length);
+
+#endif
