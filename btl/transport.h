@@ -19,7 +19,7 @@ struct transport;
 struct endpoint;
 
 /* What the transport needs from the program around it. */
-struct transport_host {
+struct transport_client {
     void *context;
     /* The payload is aligned to 8 bytes, and valid only during the call. */
     void (*receive)(struct endpoint *from, uint8_t tag, void *payload, size_t length,
@@ -46,12 +46,12 @@ struct transport_options {
     const char *host_name; /* for messages */
     unsigned peer_count;   /* expected, to size the completion queues; more may come */
     unsigned ranks_on_host;
-    const char *shared_folder; /* of this job's ranks on this host, or NULL */
+    const char *session_dir; /* of this job's ranks on this host, or NULL */
     const struct config *config;
     const struct survey *survey; /* with at least one rail */
     struct async_base *base;     /* outlives the transport, and is polled by its progress */
     struct log log;
-    struct transport_host host;
+    struct transport_client client;
 };
 
 /* Returns NULL after logging why. */
@@ -79,7 +79,7 @@ void endpoint_release(struct endpoint *endpoint);
 uint64_t endpoint_name(const struct endpoint *endpoint);
 
 /* All that need be kept of a peer until it is used. */
-struct endpoint_ticket {
+struct lazy_endpoint {
     struct endpoint *endpoint; /* NULL until its owner acquires it */
     uint64_t name;
 };

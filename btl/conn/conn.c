@@ -16,18 +16,18 @@
 enum { MAX_READS = 16, PSN_MASK = 0xffffff };
 
 /* A shared queue that belongs to an XRC domain serves no other queue pair. */
-static struct receive_queue *shared_queue(const struct adapter *adapter)
+static struct recv_queue *shared_queue(const struct adapter *adapter)
 {
     return adapter->uses_xrc ? NULL : adapter->shared_receives;
 }
 
 /* On failure, `qp` may be left for the caller to destroy. */
-static bool create_queue_pair(struct channel *channel, struct ibv_qp **qp)
+static bool create_qp(struct conn *conn, struct ibv_qp **qp)
 {
-    struct adapter *adapter = channel->adapter;
-    struct receive_queue *shared = shared_queue(adapter);
+    struct adapter *adapter = conn->adapter;
+    struct recv_queue *shared = shared_queue(adapter);
     struct ibv_qp_init_attr wanted = {
-        .qp_context = &channel->owner.mark,
+        .qp_context = &conn->owner.mark,
         .send_cq = adapter->cq,
         .recv_cq = adapter->cq,
         .srq = shared ? shared->srq : NULL,
@@ -39,275 +39,272 @@ static bool create_queue_pair(struct channel *channel, struct ibv_qp **qp)
     while (!(*qp = ibv_create_qp(adapter->pd, &wanted)))
         if (!transport_reclaim(adapter->transport))
             return false;
-    channel->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
-    errno = queue_pair_init(*qp, channel->rail->number, channel->rail->port.pkey_index,
-                            adapter->abilities.attributes.atomic_cap != IBV_ATOMIC_NONE);
+    conn->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
+    errno = qp_init(*qp, conn->rail->number, conn->rail->port.pkey_index,
+                    adapter->abilities.attributes.atomic_cap != IBV_ATOMIC_NONE);
     return errno == 0;
 }
 
-static bool create_queues(struct channel *channel)
+static bool create_queues(struct conn *conn)
 {
-    struct adapter *adapter = channel->adapter;
+    struct adapter *adapter = conn->adapter;
 
-    if (path_local(channel->endpoint, &channel->path)->flags &
-        path_remote(channel->endpoint, &channel->path)->flags & RAIL_XRC)
-        return trunk_join(channel) && xrc_create_receiver(channel);
-    if (!create_queue_pair(channel, &channel->qp))
+    if (path_local(conn->endpoint, &conn->path)->flags &
+        path_remote(conn->endpoint, &conn->path)->flags & RAIL_XRC)
+        return xrc_send_join(conn) && xrc_recv_create(conn);
+    if (!create_qp(conn, &conn->qp))
         return false;
-    if (!adapter->abilities.is_iwarp || !endpoint_is_self(channel->endpoint))
-        channel->receiver = channel->qp;
-    else if (!create_queue_pair(channel, &channel->receiver))
+    if (!adapter->abilities.is_iwarp || !endpoint_is_self(conn->endpoint))
+        conn->recv_qp = conn->qp;
+    else if (!create_qp(conn, &conn->recv_qp))
         return false;
-    return shared_queue(adapter) ||
-           (channel->private_receives = receive_queue_open(adapter, channel));
+    return shared_queue(adapter) || (conn->private_receives = recv_queue_open(adapter, conn));
 }
 
 /* Returns false if the channel's own queue pair lives on. */
-static bool destroy_queue_pairs(struct channel *channel)
+static bool destroy_queue_pairs(struct conn *conn)
 {
     /* First, as the kernel holds on to the queue pair of a call. */
-    if (channel->call)
-        rdmacm_hang_up(channel->call);
-    if (channel->xrc.trunk)
-        xrc_release_receiver(channel);
-    else if (channel->receiver && channel->receiver != channel->qp)
-        queue_pair_destroy(channel->receiver);
-    if (channel->xrc.trunk)
-        trunk_leave(channel);
-    else if (channel->may_park)
-        parking_add(channel->rail, channel->qp);
-    else if (channel->qp)
-        return queue_pair_destroy(channel->qp);
+    if (conn->cm_conn)
+        rdmacm_release(conn->cm_conn);
+    if (conn->xrc.send_qp)
+        xrc_recv_release(conn);
+    else if (conn->recv_qp && conn->recv_qp != conn->qp)
+        qp_destroy(conn->recv_qp);
+    if (conn->xrc.send_qp)
+        xrc_send_leave(conn);
+    else if (conn->reap_later)
+        qp_reaper_add(conn->rail, conn->qp);
+    else if (conn->qp)
+        return qp_destroy(conn->qp);
     return true;
 }
 
-static void free_channel(struct channel *channel)
+static void free_conn(struct conn *conn)
 {
-    if (channel->private_receives)
-        receive_queue_close(channel->private_receives);
-    idmap_remove(&channel->adapter->transport->channel_keys, channel->key);
-    free(channel);
+    if (conn->private_receives)
+        recv_queue_close(conn->private_receives);
+    idmap_remove(&conn->adapter->transport->conn_keys, conn->key);
+    free(conn);
 }
 
-struct channel *channel_open(struct link *link, struct endpoint *endpoint, const struct path *path)
+struct conn *conn_open(struct rail_pair *pair, struct endpoint *endpoint, const struct path *path)
 {
     struct transport *transport = endpoint->transport;
     struct rail *rail = &transport->rails[path->local_rail];
-    struct channel *channel = adapter_start(rail->adapter)
-                                  ? aligned_alloc(CACHE_LINE, align_up(sizeof *channel, CACHE_LINE))
-                                  : NULL;
+    struct conn *conn = adapter_start(rail->adapter)
+                            ? aligned_alloc(CACHE_LINE, align_up(sizeof *conn, CACHE_LINE))
+                            : NULL;
 
-    if (!channel)
+    if (!conn)
         return NULL;
-    *channel = (struct channel){
+    *conn = (struct conn){
         .rail = rail,
         .endpoint = endpoint,
         .adapter = rail->adapter,
-        .key = idmap_insert(&transport->channel_keys, channel),
+        .key = idmap_insert(&transport->conn_keys, conn),
         .psn = async_random(transport->base) & PSN_MASK,
         .mtu = rail->published->address.mtu,
         .max_reads = MIN(rail->adapter->abilities.attributes.max_qp_init_rd_atom, MAX_READS),
-        .slots = &channel->own_slots,
-        .alternate = &channel->own_alternate,
-        .link = link,
+        .slots = &conn->own_slots,
+        .alternate = &conn->own_alternate,
+        .pair = pair,
         .path = *path};
-    STAILQ_INIT(&channel->pieces);
+    STAILQ_INIT(&conn->frags);
     errno = ENOMEM;
-    if (!channel->key || !create_queues(channel)) {
+    if (!conn->key || !create_queues(conn)) {
         int error = errno;
 
-        destroy_queue_pairs(channel);
-        free_channel(channel);
+        destroy_queue_pairs(conn);
+        free_conn(conn);
         errno = error;
         return NULL;
     }
-    adapter_count_channel(channel->adapter, +1);
-    transport->counters[COUNTER_QUEUE_PAIRS] += !channel->xrc.trunk;
-    return channel;
+    adapter_count_conn(conn->adapter, +1);
+    transport->counters[COUNTER_QUEUE_PAIRS] += !conn->xrc.send_qp;
+    return conn;
 }
 
-static uint8_t reads_accepted(const struct channel *channel)
+static uint8_t reads_accepted(const struct conn *conn)
 {
-    return MIN(channel->adapter->abilities.attributes.max_qp_rd_atom, MAX_READS);
+    return MIN(conn->adapter->abilities.attributes.max_qp_rd_atom, MAX_READS);
 }
 
-static struct landmark landmark_of(const struct adapter *adapter)
+static struct flush_address flush_mr_of(const struct adapter *adapter)
 {
-    const struct region *own = adapter->landmark;
+    const struct region *own = adapter->flush_mr;
 
     if (!adapter->abilities.is_iwarp)
-        return (struct landmark){0};
-    return (struct landmark){(uintptr_t)own->address, own->mrs[adapter->index]->rkey};
+        return (struct flush_address){0};
+    return (struct flush_address){(uintptr_t)own->address, own->mrs[adapter->index]->rkey};
 }
 
-struct offer channel_offer(const struct channel *channel, uint32_t epoch)
+struct conn_params conn_params_of(const struct conn *conn, uint32_t epoch)
 {
-    struct offer offer = {.epoch = epoch,
-                          .key = channel->key ^ channel->adapter->transport->key_mask,
-                          .qpn = channel->qp->qp_num,
-                          .psn = channel->psn,
-                          .generation = channel->adapter->generation,
-                          .mtu = channel->mtu,
-                          .max_reads = reads_accepted(channel),
-                          .has_alternate = channel->own_alternate.is_loaded ||
-                                           channel->own_alternate.is_proposed,
-                          .alternate = channel->own_alternate.path,
-                          .landmark = landmark_of(channel->adapter)};
+    struct conn_params params = {.epoch = epoch,
+                                 .key = conn->key ^ conn->adapter->transport->key_mask,
+                                 .qpn = conn->qp->qp_num,
+                                 .psn = conn->psn,
+                                 .generation = conn->adapter->generation,
+                                 .mtu = conn->mtu,
+                                 .max_reads = reads_accepted(conn),
+                                 .has_alternate = conn->own_alternate.is_loaded ||
+                                                  conn->own_alternate.is_proposed,
+                                 .alternate = conn->own_alternate.path,
+                                 .flush_mr = flush_mr_of(conn->adapter)};
 
-    if (channel->xrc.trunk)
-        trunk_complete_offer(channel, &offer);
-    return offer;
+    if (conn->xrc.send_qp)
+        xrc_complete_params(conn, &params);
+    return params;
 }
 
-struct queue_pair_link channel_link(const struct channel *channel, const struct path *path,
-                                    const struct offer *peer)
+struct qp_connect_attr conn_qp_attr(const struct conn *conn, const struct path *path,
+                                    const struct conn_params *peer)
 {
-    return (struct queue_pair_link){
-        .path = path_attributes(channel->endpoint, path),
+    return (struct qp_connect_attr){
+        .path = path_attributes(conn->endpoint, path),
         .remote_qpn = peer->qpn,
         .remote_psn = peer->psn,
-        .local_psn = channel->psn,
-        .mtu = MIN(channel->mtu, peer->mtu),
-        .reads_out = MIN(channel->max_reads, peer->max_reads),
-        .reads_in = reads_accepted(channel),
-        .timeout = channel->timeout,
-        .min_rnr_timer = channel->adapter->transport->config.min_rnr_timer,
+        .local_psn = conn->psn,
+        .mtu = MIN(conn->mtu, peer->mtu),
+        .reads_out = MIN(conn->max_reads, peer->max_reads),
+        .reads_in = reads_accepted(conn),
+        .timeout = conn->timeout,
+        .min_rnr_timer = conn->adapter->transport->config.min_rnr_timer,
     };
 }
 
-int channel_connect(struct channel *channel, const struct path *path, const struct offer *peer,
-                    uint8_t timeout)
+int conn_connect(struct conn *conn, const struct path *path, const struct conn_params *peer,
+                 uint8_t timeout)
 {
-    const struct endpoint *endpoint = channel->endpoint;
+    const struct endpoint *endpoint = conn->endpoint;
 
-    if (peer->is_xrc != (channel->xrc.trunk != NULL))
+    if (peer->is_xrc != (conn->xrc.send_qp != NULL))
         return EPROTO;
-    channel->path = *path;
-    channel->timeout = timeout;
+    conn->path = *path;
+    conn->timeout = timeout;
 
-    struct queue_pair_link link = channel_link(channel, path, peer);
-    int error = peer->is_xrc ? trunk_connect(channel, peer, &link)
-                             : channel->rail->connector->connect(channel, &link);
+    struct qp_connect_attr pair = conn_qp_attr(conn, path, peer);
+    int error = peer->is_xrc ? xrc_send_connect(conn, peer, &pair)
+                             : conn->rail->connector->connect(conn, &pair);
     if (error)
         return error;
-    channel->state = CHANNEL_ACCEPTED;
-    channel->mtu = link.mtu;
-    channel->max_reads = link.reads_out;
-    channel->peer_key = htole32(peer->key);
-    channel->peer_landmark = peer->landmark;
-    channel->peer_generation = peer->generation;
-    channel->max_message =
+    conn->state = CONN_ACCEPTED;
+    conn->mtu = pair.mtu;
+    conn->max_reads = pair.reads_out;
+    conn->peer_key = htole32(peer->key);
+    conn->peer_flush_mr = peer->flush_mr;
+    conn->peer_generation = peer->generation;
+    conn->max_message =
         MIN(path_local(endpoint, path)->max_message, path_remote(endpoint, path)->max_message);
     /* A trunk would outlive the ring that it writes to. */
-    channel->may_have_ring = !peer->is_xrc && ring_is_safe_on(channel);
-    channel_prepare_fast_path(channel);
+    conn->may_have_ring = !peer->is_xrc && ring_is_safe_on(conn);
+    conn_prepare_fast_path(conn);
     return 0;
 }
 
-void channel_prepare_fast_path(struct channel *channel)
+void conn_prepare_fast_path(struct conn *conn)
 {
-    struct transport *transport = channel->adapter->transport;
-    uint32_t room = MIN(channel->max_inline, (uint32_t)SMALL_BUFFER_SIZE);
+    struct transport *transport = conn->adapter->transport;
+    uint32_t room = MIN(conn->max_inline, (uint32_t)SMALL_BUFFER_SIZE);
 
-    if (channel->ring.slot_size)
-        room = MIN(room, channel->ring.slot_size);
-    channel->fast_payload = room < wire_length(1) || channel->xrc.trunk
-                                ? 0
-                                : (room - sizeof(struct trailer)) & ~(WIRE_ALIGNMENT - 1);
-    channel->fast_request = (struct ibv_send_wr){
-        .wr_id = work_id(WORK_SEND, channel->key, 0),
-        .sg_list = &channel->fast_range,
+    if (conn->ring.slot_size)
+        room = MIN(room, conn->ring.slot_size);
+    conn->fast_payload = room < wire_length(1) || conn->xrc.send_qp
+                             ? 0
+                             : (room - sizeof(struct trailer)) & ~(WIRE_ALIGNMENT - 1);
+    conn->fast_request = (struct ibv_send_wr){
+        .wr_id = wr_id_make(WR_SEND, conn->key, 0),
+        .sg_list = &conn->fast_range,
         .num_sge = 1,
-        .opcode = channel->ring.slot_size ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
+        .opcode = conn->ring.slot_size ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
         .send_flags = IBV_SEND_INLINE,
-        .wr.rdma.rkey = channel->ring.rkey,
+        .wr.rdma.rkey = conn->ring.rkey,
     };
-    channel->fast_counter = channel->ring.slot_size ? &transport->inline_ring_sends
-                                                    : &transport->counters[COUNTER_INLINE];
-    channel->endpoint->budget = 0;
+    conn->fast_counter =
+        conn->ring.slot_size ? &transport->inline_ring_sends : &transport->counters[COUNTER_INLINE];
+    conn->endpoint->fast_sends_left = 0;
 }
 
-static void stop_queue_pairs(struct channel *channel, bool was_connected)
+static void stop_queue_pairs(struct conn *conn, bool was_connected)
 {
     /* Where the queue pair cannot be stopped, only destroying it is a fence. */
-    if (queue_pair_enter(channel->qp, IBV_QPS_ERR) != 0 || channel->private_receives ||
-        !was_connected)
-        channel->destroy_at = 0;
+    if (qp_enter(conn->qp, IBV_QPS_ERR) != 0 || conn->private_receives || !was_connected)
+        conn->destroy_at = 0;
     else
-        channel->may_park = channel->rail->port.is_ethernet;
-    if (channel->receiver != channel->qp)
-        queue_pair_enter(channel->receiver, IBV_QPS_ERR);
+        conn->reap_later = conn->rail->port.is_ethernet;
+    if (conn->recv_qp != conn->qp)
+        qp_enter(conn->recv_qp, IBV_QPS_ERR);
 }
 
-void channel_close(struct channel *channel)
+void conn_close(struct conn *conn)
 {
-    struct transport *transport = channel->adapter->transport;
-    bool was_connected = channel->state != CHANNEL_OFFERED;
+    struct transport *transport = conn->adapter->transport;
+    bool was_connected = conn->state != CONN_OFFERED;
 
-    channel->state = CHANNEL_DRAINING;
-    channel->owner.mark.ignore_errors = true;
-    channel->destroy_at = transport_now(transport) + DRAIN_LIMIT;
-    contact_of(channel->endpoint)->draining++;
-    TAILQ_INSERT_TAIL(&transport->draining, channel, draining_entry);
-    if (channel->xrc.trunk)
-        trunk_start_leaving(channel);
+    conn->state = CONN_DRAINING;
+    conn->owner.mark.ignore_errors = true;
+    conn->destroy_at = transport_now(transport) + DRAIN_LIMIT;
+    contact_of(conn->endpoint)->draining++;
+    TAILQ_INSERT_TAIL(&transport->draining, conn, draining_entry);
+    if (conn->xrc.send_qp)
+        xrc_send_start_leaving(conn);
     else
-        stop_queue_pairs(channel, was_connected);
+        stop_queue_pairs(conn, was_connected);
 }
 
-static void destroy(struct channel *channel)
+static void destroy(struct conn *conn)
 {
-    struct endpoint *endpoint = channel->endpoint;
-    struct adapter *adapter = channel->adapter;
+    struct endpoint *endpoint = conn->endpoint;
+    struct adapter *adapter = conn->adapter;
 
-    TAILQ_REMOVE(&adapter->transport->draining, channel, draining_entry);
-    if (!channel->xrc.trunk)
+    TAILQ_REMOVE(&adapter->transport->draining, conn, draining_entry);
+    if (!conn->xrc.send_qp)
         adapter->transport->counters[COUNTER_QUEUE_PAIRS]--;
-    else if (channel->piece_count > 0)
-        link_fence_trunk(channel);
+    else if (conn->frag_count > 0)
+        repair_send_xrc_stop(conn);
     /* Then only closing the adapter is a fence. */
-    if (!destroy_queue_pairs(channel))
+    if (!destroy_queue_pairs(conn))
         adapter_fail(adapter, "a queue pair cannot be destroyed");
-    if (endpoint->ring && endpoint->ring->channel == channel)
+    if (endpoint->ring && endpoint->ring->conn == conn)
         ring_close(endpoint);
-    transfers_take_back(channel);
-    buffers_put(&channel->notes);
-    free_channel(channel);
-    adapter_count_channel(adapter, -1);
+    transfers_take_back(conn);
+    buffers_put(&conn->notes);
+    free_conn(conn);
+    adapter_count_conn(adapter, -1);
     contact_of(endpoint)->draining--;
     endpoint_schedule(endpoint);
 }
 
-bool channels_mark_drained(struct adapter *adapter)
+bool conns_mark_drained(struct adapter *adapter)
 {
-    struct channel *channel;
+    struct conn *conn;
     bool any = false;
 
-    TAILQ_FOREACH (channel, &adapter->transport->draining, draining_entry) {
-        if (channel->adapter != adapter)
+    TAILQ_FOREACH (conn, &adapter->transport->draining, draining_entry) {
+        if (conn->adapter != adapter)
             continue;
 
-        bool is_late = transport_now(adapter->transport) >= channel->destroy_at;
-        channel->is_drained = channel->xrc.trunk ? trunk_may_leave(channel, is_late)
-                                                 : is_late && !rdmacm_is_ringing(channel->call);
-        any |= channel->is_drained;
+        bool is_late = transport_now(adapter->transport) >= conn->destroy_at;
+        conn->is_drained = conn->xrc.send_qp ? xrc_send_may_leave(conn, is_late)
+                                             : is_late && !rdmacm_is_connecting(conn->cm_conn);
+        any |= conn->is_drained;
     }
     return any;
 }
 
-void channels_destroy_closed(struct adapter *adapter, bool all)
+void conns_destroy_closed(struct adapter *adapter, bool all)
 {
-    for (struct channel *channel = TAILQ_FIRST(&adapter->transport->draining), *next; channel;
-         channel = next) {
-        next = TAILQ_NEXT(channel, draining_entry);
-        if (channel->adapter == adapter && (all || channel->is_drained))
-            destroy(channel);
+    for (struct conn *conn = TAILQ_FIRST(&adapter->transport->draining), *next; conn; conn = next) {
+        next = TAILQ_NEXT(conn, draining_entry);
+        if (conn->adapter == adapter && (all || conn->is_drained))
+            destroy(conn);
     }
 }
 
-struct channel *channel_find(const struct endpoint *endpoint, uint32_t key)
+struct conn *conn_find(const struct endpoint *endpoint, uint32_t key)
 {
-    struct channel *channel = channel_named(endpoint->transport, key);
+    struct conn *conn = conn_named(endpoint->transport, key);
 
-    return channel && channel->endpoint == endpoint ? channel : NULL;
+    return conn && conn->endpoint == endpoint ? conn : NULL;
 }

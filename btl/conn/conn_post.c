@@ -5,57 +5,57 @@
 #include "btl/connect/handshake.h"
 #include "btl/rma/transfer.h"
 
-void channel_post_failed(struct channel *channel)
+void conn_post_failed(struct conn *conn)
 {
-    link_fault(channel, "the send queue refused a request");
+    conn_fail(conn, "the send queue refused a request");
 }
 
-void channel_post(struct channel *channel, struct ibv_send_wr *request)
+void conn_post(struct conn *conn, struct ibv_send_wr *request)
 {
     struct ibv_send_wr *bad;
 
-    if (channel_quiet_slots(channel) == 0)
+    if (conn_unsignaled_left(conn) == 0)
         request->send_flags |= IBV_SEND_SIGNALED;
-    request->wr_id = work_id(WORK_SEND, channel->key, ++channel->slots->posted);
-    request->qp_type.xrc.remote_srqn = channel->xrc.peer_srq;
-    channel->xrc.last_posted = channel->slots->posted;
+    request->wr_id = wr_id_make(WR_SEND, conn->key, ++conn->slots->posted);
+    request->qp_type.xrc.remote_srqn = conn->xrc.peer_srq;
+    conn->xrc.last_posted = conn->slots->posted;
     if (request->send_flags & IBV_SEND_SIGNALED)
-        channel->xrc.last_signalled = channel->slots->signalled = channel->slots->posted;
-    channel->reads += request->opcode == IBV_WR_RDMA_READ && channel->adapter->abilities.is_iwarp;
-    channel->rail->bytes += request->sg_list->length;
+        conn->xrc.last_signaled = conn->slots->signaled = conn->slots->posted;
+    conn->reads += request->opcode == IBV_WR_RDMA_READ && conn->adapter->abilities.is_iwarp;
+    conn->rail->bytes += request->sg_list->length;
     /* The budget counted on this slot. */
-    channel->endpoint->budget = 0;
-    if (ibv_post_send(channel->qp, request, &bad) != 0)
-        channel_post_failed(channel);
+    conn->endpoint->fast_sends_left = 0;
+    if (ibv_post_send(conn->qp, request, &bad) != 0)
+        conn_post_failed(conn);
 }
 
-void channel_read_byte(struct channel *channel, uint64_t address, uint32_t rkey)
+void conn_post_flush_read(struct conn *conn, uint64_t address, uint32_t rkey)
 {
-    const struct region *own = channel->adapter->landmark;
-    struct ibv_sge byte = {(uintptr_t)own->address + 1, 1, own->mrs[channel->adapter->index]->lkey};
+    const struct region *own = conn->adapter->flush_mr;
+    struct ibv_sge byte = {(uintptr_t)own->address + 1, 1, own->mrs[conn->adapter->index]->lkey};
     struct ibv_send_wr read = {.sg_list = &byte,
                                .num_sge = 1,
                                .opcode = IBV_WR_RDMA_READ,
                                .send_flags = IBV_SEND_SIGNALED,
                                .wr.rdma = {address, rkey}};
 
-    channel_post(channel, &read);
+    conn_post(conn, &read);
 }
 
 /*
  * On iWARP a completion means only that the request has left. A read's follows the peer's answer.
  * It is of one byte, as a busy Soft-iWARP answers an empty read with another request's buffer.
  */
-uint32_t channel_prove_delivery(struct channel *channel)
+uint32_t conn_flush_writes(struct conn *conn)
 {
-    if (channel->adapter->abilities.is_iwarp)
-        channel_read_byte(channel, channel->peer_landmark.address, channel->peer_landmark.key);
-    return channel->slots->posted;
+    if (conn->adapter->abilities.is_iwarp)
+        conn_post_flush_read(conn, conn->peer_flush_mr.address, conn->peer_flush_mr.key);
+    return conn->slots->posted;
 }
 
-bool channel_post_note(struct channel *channel, const struct control *note, bool signalled)
+bool send_unsequenced(struct conn *conn, const struct control *note, bool signaled)
 {
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
     struct transport *transport = endpoint->transport;
     _Alignas(WIRE_ALIGNMENT) uint8_t bytes[WIRE_MAX_CONTROL + sizeof(struct trailer)] = {0};
     size_t length = wire_encode_control(note, bytes);
@@ -64,62 +64,61 @@ bool channel_post_note(struct channel *channel, const struct control *note, bool
                                   .num_sge = 1,
                                   .opcode = IBV_WR_SEND,
                                   .send_flags =
-                                      IBV_SEND_INLINE | (signalled ? IBV_SEND_SIGNALED : 0)};
-    const struct trailer trailer = {.channel = channel->peer_key,
+                                      IBV_SEND_INLINE | (signaled ? IBV_SEND_SIGNALED : 0)};
+    const struct trailer trailer = {.conn = conn->peer_key,
                                     .sequence = htole32(endpoint->next_sequence),
                                     .ack = htole32(endpoint->expected),
                                     .length = htole16(length),
                                     .tag = note->type,
-                                    .kind = MESSAGE_NOTE};
+                                    .kind = MESSAGE_UNSEQUENCED};
 
-    if (channel->state != CHANNEL_READY || channel_free_slots(channel) == 0)
+    if (conn->state != CONN_READY || conn_free_slots(conn) == 0)
         return false;
     memcpy(bytes + range.length - sizeof trailer, &trailer, sizeof trailer);
-    if (range.length > channel->max_inline) {
-        struct buffer *buffer = buffer_get(transport, &transport->small_buffers);
+    if (range.length > conn->max_inline) {
+        struct send_buffer *buffer = buffer_get(transport, &transport->small_buffers);
 
         if (!buffer)
             return false;
         range.addr = (uintptr_t)memcpy(buffer->data, bytes, range.length);
-        range.lkey = buffer->region->mrs[channel->adapter->index]->lkey;
+        range.lkey = buffer->region->mrs[conn->adapter->index]->lkey;
         request.send_flags = IBV_SEND_SIGNALED;
-        buffer->position = channel->slots->posted + 1;
-        buffer->next = channel->notes;
-        channel->notes = buffer;
+        buffer->position = conn->slots->posted + 1;
+        buffer->next = conn->notes;
+        conn->notes = buffer;
     }
-    channel_post(channel, &request);
+    conn_post(conn, &request);
     return true;
 }
 
 /* Soft-iWARP completes a request as it leaves, ahead of earlier reads that await their answers. */
-static uint32_t completed_in_order(struct channel *channel, uint32_t position, bool is_read)
+static uint32_t completed_in_order(struct conn *conn, uint32_t position, bool is_read)
 {
-    if ((int32_t)(position - channel->newest_completion) > 0)
-        channel->newest_completion = position;
-    channel->reads -= is_read;
-    if (channel->reads == 0)
-        return channel->newest_completion;
-    return is_read ? position : channel->slots->completed;
+    if ((int32_t)(position - conn->newest_completion) > 0)
+        conn->newest_completion = position;
+    conn->reads -= is_read;
+    if (conn->reads == 0)
+        return conn->newest_completion;
+    return is_read ? position : conn->slots->completed;
 }
 
-void channel_complete_send(struct channel *channel, const struct ibv_wc *completion)
+void conn_complete_send(struct conn *conn, const struct ibv_wc *wc)
 {
-    struct endpoint *endpoint = channel->endpoint;
-    struct buffer **note = &channel->notes;
-    uint32_t position =
-        channel->slots->completed +
-        ((work_index_of(completion->wr_id) - channel->slots->completed) & WORK_INDEX_MASK);
+    struct endpoint *endpoint = conn->endpoint;
+    struct send_buffer **note = &conn->notes;
+    uint32_t position = conn->slots->completed +
+                        ((wr_id_index(wc->wr_id) - conn->slots->completed) & WR_INDEX_MASK);
 
-    if (channel->xrc.trunk && channel_is_crowded(channel))
-        trunk_wake(channel->xrc.trunk);
-    if (channel->adapter->abilities.is_iwarp)
-        position = completed_in_order(channel, position, completion->opcode == IBV_WC_RDMA_READ);
-    channel->slots->completed = position;
-    while (*note && !channel_has_completed(channel, (*note)->position))
+    if (conn->xrc.send_qp && conn_is_crowded(conn))
+        xrc_send_wake(conn->xrc.send_qp);
+    if (conn->adapter->abilities.is_iwarp)
+        position = completed_in_order(conn, position, wc->opcode == IBV_WC_RDMA_READ);
+    conn->slots->completed = position;
+    while (*note && !conn_has_completed(conn, (*note)->position))
         note = &(*note)->next;
     buffers_put(note);
-    if (channel->piece_count > 0)
-        transfers_complete(channel);
+    if (conn->frag_count > 0)
+        transfers_complete(conn);
     if (endpoint->stalled || !STAILQ_EMPTY(&backlog_of(endpoint)->waiting))
         endpoint_schedule(endpoint);
 }

@@ -16,7 +16,7 @@ enum { AUTO_FROM_RANKS = 2048, AUTO_FROM_RANKS_ON_HOST = 4 };
 void xrc_choose(struct transport *transport, const struct transport_options *options)
 {
     uint32_t setting = transport->config.transport;
-    bool saves_memory = options->shared_folder && options->peer_count >= AUTO_FROM_RANKS &&
+    bool saves_memory = options->session_dir && options->peer_count >= AUTO_FROM_RANKS &&
                         options->ranks_on_host >= AUTO_FROM_RANKS_ON_HOST;
     bool is_wanted = setting == TRANSPORT_AUTO ? saves_memory : setting == TRANSPORT_XRC;
     bool any = false;
@@ -37,8 +37,8 @@ void xrc_choose(struct transport *transport, const struct transport_options *opt
 
     /* A trunk's paths name rails by their order, so that must be the same too. */
     uint64_t domain =
-        options->shared_folder && (transport->shared_folder = strdup(options->shared_folder))
-            ? hash_text(0, options->shared_folder)
+        options->session_dir && (transport->session_dir = strdup(options->session_dir))
+            ? hash_text(0, options->session_dir)
             : transport->address->nonce;
     for (unsigned i = 0; i < transport->rail_count; i++)
         domain = hash_text(domain, rail_name(&transport->rails[i]));
@@ -47,7 +47,7 @@ void xrc_choose(struct transport *transport, const struct transport_options *opt
 
 bool xrc_open_domain(struct adapter *adapter)
 {
-    const char *folder = adapter->transport->shared_folder;
+    const char *folder = adapter->transport->session_dir;
     struct ibv_xrcd_init_attr wanted = {.comp_mask =
                                             IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
                                         .fd = -1,
@@ -80,33 +80,32 @@ void xrc_close_domain(struct adapter *adapter)
         close(adapter->xrc_file);
 }
 
-bool xrc_create_receiver(struct channel *channel)
+bool xrc_recv_create(struct conn *conn)
 {
-    struct adapter *adapter = channel->adapter;
-    struct ibv_qp_init_attr_ex wanted = {.qp_context = &channel->owner.mark,
+    struct adapter *adapter = conn->adapter;
+    struct ibv_qp_init_attr_ex wanted = {.qp_context = &conn->owner.mark,
                                          .qp_type = IBV_QPT_XRC_RECV,
                                          .comp_mask = IBV_QP_INIT_ATTR_XRCD,
                                          .xrcd = adapter->xrc_domain};
 
     /* Its errors are the sender's to find: every holder would hear of each. */
-    channel->owner = (struct queue_pair_owner){.mark.ignore_errors = true, OWNER_XRC_CHANNEL};
-    if (!(channel->receiver = ibv_create_qp_ex(adapter->context, &wanted)))
+    conn->owner = (struct qp_owner){.mark.ignore_errors = true, OWNER_XRC_RECV};
+    if (!(conn->recv_qp = ibv_create_qp_ex(adapter->context, &wanted)))
         return false;
-    errno =
-        queue_pair_init(channel->receiver, channel->rail->number, channel->rail->port.pkey_index,
-                        adapter->abilities.attributes.atomic_cap != IBV_ATOMIC_NONE);
+    errno = qp_init(conn->recv_qp, conn->rail->number, conn->rail->port.pkey_index,
+                    adapter->abilities.attributes.atomic_cap != IBV_ATOMIC_NONE);
     return errno == 0;
 }
 
-void xrc_release_receiver(struct channel *channel)
+void xrc_recv_release(struct conn *conn)
 {
-    if (channel->xrc.opened_receiver)
-        device_close_opened_qp(channel->receiver);
-    else if (channel->receiver)
-        queue_pair_destroy(channel->receiver);
+    if (conn->xrc.opened_recv_qp)
+        device_close_opened_qp(conn->recv_qp);
+    else if (conn->recv_qp)
+        qp_destroy(conn->recv_qp);
 }
 
-static struct ibv_qp *open_receiver(struct adapter *adapter, uint32_t number, void *context)
+static struct ibv_qp *open_recv_qp(struct adapter *adapter, uint32_t number, void *context)
 {
     struct ibv_qp_open_attr wanted = {
         .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_CONTEXT |
@@ -120,27 +119,27 @@ static struct ibv_qp *open_receiver(struct adapter *adapter, uint32_t number, vo
     return ibv_open_qp(adapter->context, &wanted);
 }
 
-static int query(struct ibv_qp *receiver, struct ibv_qp_attr *attributes)
+static int query(struct ibv_qp *recv_qp, struct ibv_qp_attr *attributes)
 {
     struct ibv_qp_init_attr unused;
 
-    return ibv_query_qp(receiver, attributes, IBV_QP_STATE | IBV_QP_DEST_QPN, &unused);
+    return ibv_query_qp(recv_qp, attributes, IBV_QP_STATE | IBV_QP_DEST_QPN, &unused);
 }
 
 /* Never waits. Each receiver has a byte of the domain's file. */
-static bool set_lock(const struct channel *channel, short type)
+static bool set_lock(const struct conn *conn, short type)
 {
-    struct flock byte = {.l_type = type, .l_start = channel->receiver->qp_num, .l_len = 1};
+    struct flock byte = {.l_type = type, .l_start = conn->recv_qp->qp_num, .l_len = 1};
 
-    return fcntl(channel->adapter->xrc_file, F_OFD_SETLK, &byte) == 0 ||
+    return fcntl(conn->adapter->xrc_file, F_OFD_SETLK, &byte) == 0 ||
            (errno != EAGAIN && errno != EACCES);
 }
 
-static int connect_unless_connected(struct channel *channel, const struct offer *peer)
+static int connect_unless_connected(struct conn *conn, const struct conn_params *peer)
 {
-    const struct path *path = peer->xrc.target ? &peer->xrc.path : &channel->path;
+    const struct path *path = peer->xrc.remote_recv_qpn ? &peer->xrc.path : &conn->path;
     struct ibv_qp_attr now;
-    int error = query(channel->receiver, &now);
+    int error = query(conn->recv_qp, &now);
 
     if (error)
         return error;
@@ -150,51 +149,51 @@ static int connect_unless_connected(struct channel *channel, const struct offer 
                        now.dest_qp_num == peer->qpn
                    ? 0
                    : ECONNRESET;
-    if (!path_is_usable(channel->endpoint, path) ||
-        path_local(channel->endpoint, path)->adapter != channel->adapter->index)
+    if (!path_is_usable(conn->endpoint, path) ||
+        path_local(conn->endpoint, path)->adapter != conn->adapter->index)
         return ENETUNREACH;
 
     /* It sends nothing, but arms for migration only when it is ready to. */
-    const struct queue_pair_link link = channel_link(channel, path, peer);
-    return queue_pair_connect(channel->receiver, &link);
+    const struct qp_connect_attr pair = conn_qp_attr(conn, path, peer);
+    return qp_connect(conn->recv_qp, &pair);
 }
 
-int xrc_connect_receiver(struct channel *channel, const struct offer *peer)
+int xrc_recv_connect(struct conn *conn, const struct conn_params *peer)
 {
-    if (peer->xrc.target && peer->xrc.target != channel->receiver->qp_num) {
-        struct ibv_qp *target =
-            open_receiver(channel->adapter, peer->xrc.target, &channel->owner.mark);
+    if (peer->xrc.remote_recv_qpn && peer->xrc.remote_recv_qpn != conn->recv_qp->qp_num) {
+        struct ibv_qp *remote_recv_qpn =
+            open_recv_qp(conn->adapter, peer->xrc.remote_recv_qpn, &conn->owner.mark);
 
-        if (!target)
+        if (!remote_recv_qpn)
             return ECONNRESET;
-        xrc_release_receiver(channel);
-        channel->receiver = target;
-        channel->xrc.opened_receiver = true;
+        xrc_recv_release(conn);
+        conn->recv_qp = remote_recv_qpn;
+        conn->xrc.opened_recv_qp = true;
     }
     /* Another rank is doing just this, and will have finished before the trunk's retries have. */
-    if (!set_lock(channel, F_WRLCK))
+    if (!set_lock(conn, F_WRLCK))
         return 0;
 
-    int error = connect_unless_connected(channel, peer);
-    set_lock(channel, F_UNLCK);
+    int error = connect_unless_connected(conn, peer);
+    set_lock(conn, F_UNLCK);
     return error;
 }
 
-bool xrc_stop_receiver(struct transport *transport, const struct control *fence)
+bool xrc_recv_stop(struct transport *transport, const struct control *qp_stop)
 {
-    struct adapter *adapter = &transport->adapters[fence->trunk.adapter];
+    struct adapter *adapter = &transport->adapters[qp_stop->send_qp.adapter];
     struct ibv_qp_attr now;
 
     /* Without the domain our keys are gone too, and nothing can be placed. */
-    if (fence->trunk.adapter >= transport->adapter_count || !adapter->xrc_domain)
+    if (qp_stop->send_qp.adapter >= transport->adapter_count || !adapter->xrc_domain)
         return true;
 
-    struct ibv_qp *receiver = open_receiver(adapter, fence->trunk.target, NULL);
-    if (!receiver)
+    struct ibv_qp *recv_qp = open_recv_qp(adapter, qp_stop->send_qp.remote_recv_qpn, NULL);
+    if (!recv_qp)
         return errno == EINVAL;
 
-    bool is_stopped = query(receiver, &now) == 0 && (now.dest_qp_num != fence->trunk.qpn ||
-                                                     queue_pair_enter(receiver, IBV_QPS_ERR) == 0);
-    device_close_opened_qp(receiver);
+    bool is_stopped = query(recv_qp, &now) == 0 && (now.dest_qp_num != qp_stop->send_qp.qpn ||
+                                                    qp_enter(recv_qp, IBV_QPS_ERR) == 0);
+    device_close_opened_qp(recv_qp);
     return is_stopped;
 }

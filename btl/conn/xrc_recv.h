@@ -16,13 +16,13 @@ void xrc_choose(struct transport *transport, const struct transport_options *opt
 
 /* These two return false with errno set. */
 bool xrc_open_domain(struct adapter *adapter);
-bool xrc_create_receiver(struct channel *channel);
-void xrc_release_receiver(struct channel *channel);
+bool xrc_recv_create(struct conn *conn);
+void xrc_recv_release(struct conn *conn);
 void xrc_close_domain(struct adapter *adapter);
 
 /* Makes the channel hold the receiver of the peer's trunk, connected. Returns 0 or an errno. */
-int xrc_connect_receiver(struct channel *channel, const struct offer *peer);
+int xrc_recv_connect(struct conn *conn, const struct conn_params *peer);
 /* Returns whether nothing more from the trunk that a FENCE_TRUNK names can be placed. */
-bool xrc_stop_receiver(struct transport *transport, const struct control *fence);
+bool xrc_recv_stop(struct transport *transport, const struct control *qp_stop);
 
 #endif

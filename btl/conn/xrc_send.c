@@ -11,11 +11,11 @@
 #define WATCH_INTERVAL (500 * MILLISECOND)
 enum { MOST_STUCK_ROUNDS = 4 };
 
-static bool create_queue_pair(struct trunk *trunk, const struct rail *rail)
+static bool create_qp(struct xrc_send_qp *send_qp, const struct rail *rail)
 {
-    struct adapter *adapter = trunk->adapter;
+    struct adapter *adapter = send_qp->adapter;
     struct ibv_qp_init_attr_ex wanted = {
-        .qp_context = &trunk->owner.mark,
+        .qp_context = &send_qp->owner.mark,
         .send_cq = adapter->cq,
         .cap = {.max_send_wr = adapter->send_depth,
                 .max_send_sge = 1,
@@ -25,237 +25,237 @@ static bool create_queue_pair(struct trunk *trunk, const struct rail *rail)
         .pd = adapter->pd,
     };
 
-    while (!(trunk->qp = ibv_create_qp_ex(adapter->context, &wanted))) {
+    while (!(send_qp->qp = ibv_create_qp_ex(adapter->context, &wanted))) {
         /* The header that XRC adds can leave less room than the probe found. */
         if (errno == EINVAL && wanted.cap.max_inline_data > 0)
             wanted.cap.max_inline_data /= 2;
         else if (!transport_reclaim(adapter->transport))
             return false;
     }
-    trunk->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
-    errno = queue_pair_init(trunk->qp, rail->number, rail->port.pkey_index, false);
+    send_qp->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
+    errno = qp_init(send_qp->qp, rail->number, rail->port.pkey_index, false);
     return errno == 0;
 }
 
-static void free_trunk(struct trunk *trunk)
+static void free_xrc_send(struct xrc_send_qp *send_qp)
 {
     int error = errno;
 
-    if (trunk->qp)
-        queue_pair_destroy(trunk->qp);
-    trunk->adapter->transport->counters[COUNTER_QUEUE_PAIRS]--;
-    LIST_REMOVE(trunk, entry);
-    free(trunk);
+    if (send_qp->qp)
+        qp_destroy(send_qp->qp);
+    send_qp->adapter->transport->counters[COUNTER_QUEUE_PAIRS]--;
+    LIST_REMOVE(send_qp, entry);
+    free(send_qp);
     errno = error;
 }
 
-static struct trunk *find_or_create(const struct channel *channel)
+static struct xrc_send_qp *find_or_create(const struct conn *conn)
 {
-    struct adapter *adapter = channel->adapter;
-    uint64_t domain = peer_of(channel->endpoint)->address->domain;
-    struct trunk *trunk;
+    struct adapter *adapter = conn->adapter;
+    uint64_t domain = peer_of(conn->endpoint)->address->domain;
+    struct xrc_send_qp *send_qp;
 
-    LIST_FOREACH (trunk, &adapter->trunks, entry)
-        if (!trunk->is_closed && trunk->domain == domain &&
-            path_equal(&trunk->home, &channel->path))
-            return trunk;
-    if (!(trunk = malloc(sizeof *trunk)))
+    LIST_FOREACH (send_qp, &adapter->xrc_send_qps, entry)
+        if (!send_qp->is_closed && send_qp->domain == domain &&
+            path_equal(&send_qp->home, &conn->path))
+            return send_qp;
+    if (!(send_qp = malloc(sizeof *send_qp)))
         return NULL;
-    *trunk = (struct trunk){.owner.kind = OWNER_TRUNK,
-                            .adapter = adapter,
-                            .domain = domain,
-                            .home = channel->path,
-                            .psn = channel->psn};
-    LIST_INSERT_HEAD(&adapter->trunks, trunk, entry);
+    *send_qp = (struct xrc_send_qp){.owner.kind = OWNER_XRC_SEND,
+                                    .adapter = adapter,
+                                    .domain = domain,
+                                    .home = conn->path,
+                                    .psn = conn->psn};
+    LIST_INSERT_HEAD(&adapter->xrc_send_qps, send_qp, entry);
     adapter->transport->counters[COUNTER_QUEUE_PAIRS]++;
-    if (create_queue_pair(trunk, channel->rail))
-        return trunk;
-    free_trunk(trunk);
+    if (create_qp(send_qp, conn->rail))
+        return send_qp;
+    free_xrc_send(send_qp);
     return NULL;
 }
 
-bool trunk_join(struct channel *channel)
+bool xrc_send_join(struct conn *conn)
 {
-    struct trunk *trunk = find_or_create(channel);
+    struct xrc_send_qp *send_qp = find_or_create(conn);
 
-    if (!trunk)
+    if (!send_qp)
         return false;
-    LIST_INSERT_HEAD(&trunk->channels, channel, xrc.entry);
-    channel->xrc.trunk = trunk;
-    channel->xrc.last_posted = channel->xrc.last_signalled = trunk->slots.completed;
-    channel->qp = trunk->qp;
-    channel->psn = trunk->psn;
-    channel->max_inline = trunk->max_inline;
-    channel->slots = &trunk->slots;
-    channel->alternate = &trunk->alternate;
+    LIST_INSERT_HEAD(&send_qp->conns, conn, xrc.entry);
+    conn->xrc.send_qp = send_qp;
+    conn->xrc.last_posted = conn->xrc.last_signaled = send_qp->slots.completed;
+    conn->qp = send_qp->qp;
+    conn->psn = send_qp->psn;
+    conn->max_inline = send_qp->max_inline;
+    conn->slots = &send_qp->slots;
+    conn->alternate = &send_qp->alternate;
     return true;
 }
 
-void trunk_complete_offer(const struct channel *channel, struct offer *offer)
+void xrc_complete_params(const struct conn *conn, struct conn_params *params)
 {
-    offer->is_xrc = true;
-    offer->xrc.srq = channel->adapter->shared_receives->number;
-    offer->xrc.receiver = channel->receiver->qp_num;
-    offer->xrc.target = channel->xrc.trunk->target;
-    offer->xrc.path = channel->xrc.trunk->path;
+    params->is_xrc = true;
+    params->xrc.srq = conn->adapter->shared_receives->number;
+    params->xrc.recv_qp = conn->recv_qp->qp_num;
+    params->xrc.remote_recv_qpn = conn->xrc.send_qp->remote_recv_qpn;
+    params->xrc.path = conn->xrc.send_qp->path;
 }
 
-int trunk_connect(struct channel *channel, const struct offer *peer, struct queue_pair_link *link)
+int xrc_send_connect(struct conn *conn, const struct conn_params *peer,
+                     struct qp_connect_attr *pair)
 {
-    struct trunk *trunk = channel->xrc.trunk;
-    int error = trunk->is_stopped ? ECONNRESET : xrc_connect_receiver(channel, peer);
+    struct xrc_send_qp *send_qp = conn->xrc.send_qp;
+    int error = send_qp->is_stopped ? ECONNRESET : xrc_recv_connect(conn, peer);
 
-    if (!error && !trunk->target) {
-        link->remote_qpn = peer->xrc.receiver;
-        if ((error = queue_pair_connect(trunk->qp, link)))
-            trunk_stop(trunk);
-        trunk->target = peer->xrc.receiver;
-        trunk->path = channel->path;
+    if (!error && !send_qp->remote_recv_qpn) {
+        pair->remote_qpn = peer->xrc.recv_qp;
+        if ((error = qp_connect(send_qp->qp, pair)))
+            xrc_send_stop(send_qp);
+        send_qp->remote_recv_qpn = peer->xrc.recv_qp;
+        send_qp->path = conn->path;
     }
     /* No refusal will come from ourselves to say that the target is gone. */
-    trunk->is_closed |= error && endpoint_is_self(channel->endpoint);
+    send_qp->is_closed |= error && endpoint_is_self(conn->endpoint);
     if (error)
         return error;
-    channel->xrc.peer_srq = peer->xrc.srq;
-    channel->path = trunk->path;
-    channel->rail = &channel->adapter->transport->rails[trunk->path.local_rail];
+    conn->xrc.peer_srq = peer->xrc.srq;
+    conn->path = send_qp->path;
+    conn->rail = &conn->adapter->transport->rails[send_qp->path.local_rail];
     return 0;
 }
 
-void trunk_wake(struct trunk *trunk)
+void xrc_send_wake(struct xrc_send_qp *send_qp)
 {
-    struct channel *channel;
+    struct conn *conn;
 
-    LIST_FOREACH (channel, &trunk->channels, xrc.entry)
-        endpoint_schedule(channel->endpoint);
+    LIST_FOREACH (conn, &send_qp->conns, xrc.entry)
+        endpoint_schedule(conn->endpoint);
 }
 
-void trunk_stop(struct trunk *trunk)
+void xrc_send_stop(struct xrc_send_qp *send_qp)
 {
-    if (trunk->is_halted)
+    if (send_qp->is_halted)
         return;
-    trunk->owner.mark.ignore_errors = trunk->is_closed = trunk->is_stopped = true;
-    trunk->is_halted = queue_pair_enter(trunk->qp, IBV_QPS_ERR) == 0;
-    trunk_wake(trunk);
+    send_qp->owner.mark.ignore_errors = send_qp->is_closed = send_qp->is_stopped = true;
+    send_qp->is_halted = qp_enter(send_qp->qp, IBV_QPS_ERR) == 0;
+    xrc_send_wake(send_qp);
 }
 
-struct channel *trunk_leader(struct trunk *trunk)
+struct conn *xrc_send_leader(struct xrc_send_qp *send_qp)
 {
-    for (struct channel *channel = LIST_FIRST(&trunk->channels); channel && !trunk->leader;
-         channel = LIST_NEXT(channel, xrc.entry))
-        if (channel->state == CHANNEL_READY)
-            trunk->leader = channel;
-    return trunk->leader;
+    for (struct conn *conn = LIST_FIRST(&send_qp->conns); conn && !send_qp->leader;
+         conn = LIST_NEXT(conn, xrc.entry))
+        if (conn->state == CONN_READY)
+            send_qp->leader = conn;
+    return send_qp->leader;
 }
 
 /* A channel can be idle for so long that its positions wrap, so this is not a comparison. */
-static bool is_outstanding(const struct trunk *trunk, uint32_t position)
+static bool is_outstanding(const struct xrc_send_qp *send_qp, uint32_t position)
 {
-    return trunk->slots.posted - position < trunk->slots.posted - trunk->slots.completed;
+    return send_qp->slots.posted - position < send_qp->slots.posted - send_qp->slots.completed;
 }
 
 /* An empty write, whose completion tells that all before it have finished. */
-static void post_marker(struct channel *channel)
+static void post_marker(struct conn *conn)
 {
     struct ibv_send_wr write = {.sg_list = &(struct ibv_sge){0},
                                 .opcode = IBV_WR_RDMA_WRITE,
                                 .send_flags = IBV_SEND_SIGNALED};
 
-    channel_post(channel, &write);
+    conn_post(conn, &write);
 }
 
-void trunk_start_leaving(struct channel *channel)
+void xrc_send_start_leaving(struct conn *conn)
 {
-    struct trunk *trunk = channel->xrc.trunk;
-    const struct endpoint *endpoint = channel->endpoint;
+    struct xrc_send_qp *send_qp = conn->xrc.send_qp;
+    const struct endpoint *endpoint = conn->endpoint;
 
-    channel->xrc.holds_buffers = endpoint->stream == channel &&
-                                 endpoint->kept_end != &endpoint->kept &&
-                                 is_outstanding(trunk, channel->xrc.last_posted);
-    if (trunk->leader == channel) {
-        trunk->leader = NULL;
-        trunk->alternate.is_proposed = false;
-        if (trunk_leader(trunk))
-            connect_soon(trunk->leader->endpoint);
+    conn->xrc.holds_buffers = endpoint->primary_conn == conn &&
+                              endpoint->unacked_end != &endpoint->unacked &&
+                              is_outstanding(send_qp, conn->xrc.last_posted);
+    if (send_qp->leader == conn) {
+        send_qp->leader = NULL;
+        send_qp->alternate.is_proposed = false;
+        if (xrc_send_leader(send_qp))
+            path_search_schedule(send_qp->leader->endpoint);
     }
     /* Our keys die with the adapter, and a request that still used one would look like a bug. */
-    if (!adapter_is_open(channel->adapter))
-        queue_pair_enter(channel->receiver, IBV_QPS_ERR);
+    if (!adapter_is_open(conn->adapter))
+        qp_enter(conn->recv_qp, IBV_QPS_ERR);
     /* The acknowledgement of a replayed message does not show that the adapter has read it. */
-    if (channel->xrc.holds_buffers && backlog_of(endpoint)->is_replaying)
-        trunk_stop(trunk);
+    if (conn->xrc.holds_buffers && backlog_of(endpoint)->is_replaying)
+        xrc_send_stop(send_qp);
 }
 
-bool trunk_may_leave(struct channel *channel, bool is_late)
+bool xrc_send_may_leave(struct conn *conn, bool is_late)
 {
-    struct trunk *trunk = channel->xrc.trunk;
-    uint32_t last =
-        channel->xrc.holds_buffers ? channel->xrc.last_posted : channel->xrc.last_signalled;
+    struct xrc_send_qp *send_qp = conn->xrc.send_qp;
+    uint32_t last = conn->xrc.holds_buffers ? conn->xrc.last_posted : conn->xrc.last_signaled;
 
-    if (!trunk->is_stopped && !is_outstanding(trunk, last))
+    if (!send_qp->is_stopped && !is_outstanding(send_qp, last))
         return true;
     /* Its time may have passed while we were outside MPI, so a marker gets a while of its own. */
-    if (!trunk->is_stopped && last != channel->xrc.last_signalled &&
-        channel_free_slots(channel) > 0) {
-        channel->destroy_at = transport_now(channel->adapter->transport) + DRAIN_LIMIT;
-        post_marker(channel);
-    } else if (is_late || trunk->is_stopped) {
-        trunk_stop(trunk);
-        if (is_late && !trunk->is_halted)
-            adapter_fail(channel->adapter, "a queue pair cannot be stopped");
+    if (!send_qp->is_stopped && last != conn->xrc.last_signaled && conn_free_slots(conn) > 0) {
+        conn->destroy_at = transport_now(conn->adapter->transport) + DRAIN_LIMIT;
+        post_marker(conn);
+    } else if (is_late || send_qp->is_stopped) {
+        xrc_send_stop(send_qp);
+        if (is_late && !send_qp->is_halted)
+            adapter_fail(conn->adapter, "a queue pair cannot be stopped");
     }
-    return trunk->is_halted;
+    return send_qp->is_halted;
 }
 
-void trunk_leave(struct channel *channel)
+void xrc_send_leave(struct conn *conn)
 {
-    struct trunk *trunk = channel->xrc.trunk;
+    struct xrc_send_qp *send_qp = conn->xrc.send_qp;
 
-    LIST_REMOVE(channel, xrc.entry);
-    if (LIST_EMPTY(&trunk->channels))
-        free_trunk(trunk);
+    LIST_REMOVE(conn, xrc.entry);
+    if (LIST_EMPTY(&send_qp->conns))
+        free_xrc_send(send_qp);
 }
 
 /*
  * A rank that is outside MPI runs out of receives, and then holds up all that is behind it on the
  * trunk. Stopping the trunk frees the others; the sleeper's channel is repaired when it wakes.
  */
-static void watch(struct trunk *trunk)
+static void watch(struct xrc_send_qp *send_qp)
 {
-    struct channel *channel, *unacknowledged = NULL;
+    struct conn *conn, *unacknowledged = NULL;
     unsigned waiting = 0;
 
-    LIST_FOREACH (channel, &trunk->channels, xrc.entry) {
+    LIST_FOREACH (conn, &send_qp->conns, xrc.entry) {
         bool wants_slot =
-            channel_is_crowded(channel) &&
-            (channel->endpoint->stalled || !STAILQ_EMPTY(&backlog_of(channel->endpoint)->waiting));
+            conn_is_crowded(conn) &&
+            (conn->endpoint->stalled || !STAILQ_EMPTY(&backlog_of(conn->endpoint)->waiting));
 
-        if (channel->state != CHANNEL_READY ||
-            !(wants_slot || is_outstanding(trunk, channel->xrc.last_posted)))
+        if (conn->state != CONN_READY ||
+            !(wants_slot || is_outstanding(send_qp, conn->xrc.last_posted)))
             continue;
         waiting++;
-        if (channel->endpoint->acknowledged != channel->endpoint->next_sequence)
-            unacknowledged = channel;
+        if (conn->endpoint->acknowledged != conn->endpoint->next_sequence)
+            unacknowledged = conn;
     }
-    if (waiting < 2 || trunk->slots.completed != trunk->completed_seen) {
-        trunk->stuck_rounds = 0;
-    } else if (is_outstanding(trunk, trunk->slots.signalled)) {
-        if (++trunk->stuck_rounds >= MOST_STUCK_ROUNDS)
-            trunk_stop(trunk);
+    if (waiting < 2 || send_qp->slots.completed != send_qp->completed_seen) {
+        send_qp->stuck_rounds = 0;
+    } else if (is_outstanding(send_qp, send_qp->slots.signaled)) {
+        if (++send_qp->stuck_rounds >= MOST_STUCK_ROUNDS)
+            xrc_send_stop(send_qp);
     } else if (unacknowledged) {
         post_marker(unacknowledged);
     }
-    trunk->completed_seen = trunk->slots.completed;
+    send_qp->completed_seen = send_qp->slots.completed;
 }
 
-void trunks_chores(struct adapter *adapter)
+void xrc_stalls_tick(struct adapter *adapter)
 {
-    struct trunk *trunk;
+    struct xrc_send_qp *send_qp;
 
-    if (LIST_EMPTY(&adapter->trunks) || transport_now(adapter->transport) < adapter->trunks_due_at)
+    if (LIST_EMPTY(&adapter->xrc_send_qps) ||
+        transport_now(adapter->transport) < adapter->xrc_stalls_due_at)
         return;
-    adapter->trunks_due_at = transport_now(adapter->transport) + WATCH_INTERVAL;
-    LIST_FOREACH (trunk, &adapter->trunks, entry)
-        if (!trunk->is_stopped)
-            watch(trunk);
+    adapter->xrc_stalls_due_at = transport_now(adapter->transport) + WATCH_INTERVAL;
+    LIST_FOREACH (send_qp, &adapter->xrc_send_qps, entry)
+        if (!send_qp->is_stopped)
+            watch(send_qp);
 }

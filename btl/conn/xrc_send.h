@@ -10,20 +10,20 @@
 
 #include "btl/conn/conn.h"
 
-struct trunk {
+struct xrc_send_qp {
     struct ibv_qp *qp;
-    struct queue_pair_owner owner;
+    struct qp_owner owner;
     struct adapter *adapter;
     struct send_slots slots;
-    LIST_ENTRY(trunk) entry;
-    LIST_HEAD(, channel) channels;
-    struct channel *leader; /* through which alternate paths are agreed; NULL until one asks */
+    LIST_ENTRY(xrc_send_qp) entry;
+    LIST_HEAD(, conn) conns;
+    struct conn *leader; /* through which alternate paths are agreed; NULL until one asks */
 
     uint64_t domain;
     struct path home, path; /* where it was made, and where APM has taken it */
-    struct alternate alternate;
+    struct apm_state alternate;
     uint32_t psn, max_inline;
-    uint32_t target; /* 0 until it is connected */
+    uint32_t remote_recv_qpn; /* 0 until it is connected */
 
     bool is_closed;  /* to more channels */
     bool is_stopped; /* its channels are lost */
@@ -33,21 +33,22 @@ struct trunk {
 };
 
 /* Finds or makes the trunk for the channel's peer and path. Returns false with errno set. */
-bool trunk_join(struct channel *channel);
-void trunk_complete_offer(const struct channel *channel, struct offer *offer);
+bool xrc_send_join(struct conn *conn);
+void xrc_complete_params(const struct conn *conn, struct conn_params *params);
 /* Connects both directions, as far as other channels have not. Returns 0 or an errno. */
-int trunk_connect(struct channel *channel, const struct offer *peer, struct queue_pair_link *link);
+int xrc_send_connect(struct conn *conn, const struct conn_params *peer,
+                     struct qp_connect_attr *pair);
 
 /* The three steps of closing a channel. Once it is late, waiting for it stops the trunk. */
-void trunk_start_leaving(struct channel *channel);
-bool trunk_may_leave(struct channel *channel, bool is_late);
-void trunk_leave(struct channel *channel);
+void xrc_send_start_leaving(struct conn *conn);
+bool xrc_send_may_leave(struct conn *conn, bool is_late);
+void xrc_send_leave(struct conn *conn);
 
-void trunk_stop(struct trunk *trunk);
+void xrc_send_stop(struct xrc_send_qp *send_qp);
 /* Has each of its endpoints run. */
-void trunk_wake(struct trunk *trunk);
+void xrc_send_wake(struct xrc_send_qp *send_qp);
 /* A connected channel that stands for all of them, or NULL. */
-struct channel *trunk_leader(struct trunk *trunk);
-void trunks_chores(struct adapter *adapter);
+struct conn *xrc_send_leader(struct xrc_send_qp *send_qp);
+void xrc_stalls_tick(struct adapter *adapter);
 
 #endif

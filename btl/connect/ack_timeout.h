@@ -5,8 +5,8 @@
 #include "btl/connect/handshake.h"
 
 /* For the link's new channel. Counts the last one's timeout, if it was a false alarm. */
-uint8_t timeout_choose(struct endpoint *endpoint, struct link *link);
+uint8_t ack_timeout_choose(struct endpoint *endpoint, struct rail_pair *pair);
 /* Tells the user too. */
-bool timeout_suggests_small_mtu(struct endpoint *endpoint, const struct path *path);
+bool ack_timeout_suggests_small_mtu(struct endpoint *endpoint, const struct path *path);
 
 #endif

@@ -10,20 +10,20 @@
 /* How long a channel stays away from the path that it was made on. */
 #define RETURN_DELAY (30 * SECOND)
 /* A peer whose adapter refused the alternate never arms. */
-enum { MAX_NUDGES = 16 };
+enum { MAX_ARMING_PACKETS = 16 };
 
-static bool leads(struct channel *channel)
+static bool leads(struct conn *conn)
 {
-    if (channel->xrc.trunk)
-        return trunk_leader(channel->xrc.trunk) == channel;
-    return channel->adapter->transport->name < endpoint_name(channel->endpoint);
+    if (conn->xrc.send_qp)
+        return xrc_send_leader(conn->xrc.send_qp) == conn;
+    return conn->adapter->transport->name < endpoint_name(conn->endpoint);
 }
 
 /* How good `path` is as the alternate; 0 if it cannot be one. Safe for a path that a peer sent. */
-static unsigned merit(const struct channel *channel, const struct path *path)
+static unsigned alt_path_score(const struct conn *conn, const struct path *path)
 {
-    const struct endpoint *endpoint = channel->endpoint;
-    const struct path *current = &channel->path;
+    const struct endpoint *endpoint = conn->endpoint;
+    const struct path *current = &conn->path;
 
     if (!path_is_usable(endpoint, path) || path_equal(path, current))
         return 0;
@@ -32,38 +32,38 @@ static unsigned merit(const struct channel *channel, const struct path *path)
     const struct rail_address *remote = path_remote(endpoint, path);
     const uint8_t needed = RAIL_WORKS | RAIL_MIGRATES;
     if ((local->flags & remote->flags & needed) != needed ||
-        local->adapter != channel->adapter->index ||
+        local->adapter != conn->adapter->index ||
         remote->adapter != path_remote(endpoint, current)->adapter ||
-        MIN(local->mtu, remote->mtu) < channel->mtu)
+        MIN(local->mtu, remote->mtu) < conn->mtu)
         return 0;
 
     /* Other ports survive a pulled cable; another LID only a fault inside the fabric. */
     unsigned other_ports =
         (path->local_rail != current->local_rail) + (path->remote_rail != current->remote_rail);
-    return 1 + 2 * other_ports + path_equal(path, &channel->link->path);
+    return 1 + 2 * other_ports + path_equal(path, &conn->pair->path);
 }
 
-static unsigned loaded_merit(const struct channel *channel)
+static unsigned loaded_score(const struct conn *conn)
 {
-    return channel->alternate->is_loaded ? merit(channel, &channel->alternate->path) : 0;
+    return conn->alternate->is_loaded ? alt_path_score(conn, &conn->alternate->path) : 0;
 }
 
 /* Calls `visit` on each path that would be a better alternate than `least`. */
-static bool visit_better(struct channel *channel, unsigned least,
-                         void (*visit)(struct channel *, const struct path *))
+static bool visit_better(struct conn *conn, unsigned least,
+                         void (*visit)(struct conn *, const struct path *))
 {
-    const struct transport *transport = channel->adapter->transport;
+    const struct transport *transport = conn->adapter->transport;
     struct path paths[MAX_PATHS_FROM_RAIL];
     bool any = false;
 
     for (unsigned rail = 0; rail < transport->rail_count; rail++) {
         unsigned count = transport->rails[rail].published->address.flags & RAIL_MIGRATES
-                             ? paths_from(channel->endpoint, rail, paths)
+                             ? paths_from(conn->endpoint, rail, paths)
                              : 0;
 
         for (unsigned i = 0; i < count; i++) {
-            if (merit(channel, &paths[i]) > least) {
-                visit(channel, &paths[i]);
+            if (alt_path_score(conn, &paths[i]) > least) {
+                visit(conn, &paths[i]);
                 any = true;
             }
         }
@@ -71,281 +71,278 @@ static bool visit_better(struct channel *channel, unsigned least,
     return any;
 }
 
-static void propose_if_best(struct channel *channel, const struct path *path)
+static void propose_if_best(struct conn *conn, const struct path *path)
 {
-    struct alternate *alternate = channel->alternate;
+    struct apm_state *alternate = conn->alternate;
 
-    if (!alternate->is_proposed || merit(channel, path) > merit(channel, &alternate->path))
+    if (!alternate->is_proposed ||
+        alt_path_score(conn, path) > alt_path_score(conn, &alternate->path))
         alternate->path = *path;
     alternate->is_proposed = true;
 }
 
-void alternate_propose(struct channel *channel)
+void apm_propose(struct conn *conn)
 {
-    if (channel->xrc.trunk)
+    if (conn->xrc.send_qp)
         return;
     /* The channel's MTU is not settled yet, and will be no more than the peer's. */
-    channel->mtu = MIN(channel->mtu, path_remote(channel->endpoint, &channel->path)->mtu);
-    visit_better(channel, 0, propose_if_best);
+    conn->mtu = MIN(conn->mtu, path_remote(conn->endpoint, &conn->path)->mtu);
+    visit_better(conn, 0, propose_if_best);
 }
 
-static bool load_on(const struct channel *channel, struct ibv_qp *qp, const struct path *path)
+static bool load_on(const struct conn *conn, struct ibv_qp *qp, const struct path *path)
 {
-    const struct rail *rail = &channel->adapter->transport->rails[path->local_rail];
-    struct ibv_ah_attr attributes = path_attributes(channel->endpoint, path);
+    const struct rail *rail = &conn->adapter->transport->rails[path->local_rail];
+    struct ibv_ah_attr attributes = path_attributes(conn->endpoint, path);
 
-    return apm_load(qp, &attributes, rail->port.pkey_index, channel->timeout) == 0;
+    return apm_load(qp, &attributes, rail->port.pkey_index, conn->timeout) == 0;
 }
 
-static bool load(struct channel *channel, const struct path *path)
+static bool load(struct conn *conn, const struct path *path)
 {
-    struct alternate *alternate = channel->alternate;
+    struct apm_state *alternate = conn->alternate;
 
-    if (merit(channel, path) == 0)
+    if (alt_path_score(conn, path) == 0)
         return false;
-    alternate->is_loaded = load_on(channel, channel->qp, path);
+    alternate->is_loaded = load_on(conn, conn->qp, path);
     alternate->is_armed = false;
-    alternate->nudges = 0;
+    alternate->arming_packets = 0;
     alternate->path = *path;
     return alternate->is_loaded;
 }
 
-void alternate_load_offered(struct channel *channel, const struct offer *offer)
+void apm_load_offered(struct conn *conn, const struct conn_params *params)
 {
-    channel->own_alternate.is_proposed = false;
-    if (offer->has_alternate)
-        load(channel, &offer->alternate);
+    conn->own_alternate.is_proposed = false;
+    if (params->has_alternate)
+        load(conn, &params->alternate);
 }
 
-static bool runs_on(const struct channel *channel, const struct path *path,
+static bool runs_on(const struct conn *conn, const struct path *path,
                     const struct ibv_ah_attr *actual)
 {
-    return actual->port_num == channel->adapter->transport->rails[path->local_rail].number &&
-           actual->dlid == path_remote(channel->endpoint, path)->lid + path->lid_offset;
+    return actual->port_num == conn->adapter->transport->rails[path->local_rail].number &&
+           actual->dlid == path_remote(conn->endpoint, path)->lid + path->lid_offset;
 }
 
-static void set_path(struct channel *channel, const struct path *path)
+static void set_path(struct conn *conn, const struct path *path)
 {
-    struct rail *rail = &channel->adapter->transport->rails[path->local_rail];
+    struct rail *rail = &conn->adapter->transport->rails[path->local_rail];
 
-    if (channel->state == CHANNEL_READY) {
-        channel->rail->connections--;
+    if (conn->state == CONN_READY) {
+        conn->rail->connections--;
         rail->connections++;
     }
-    channel->rail = rail;
-    channel->path = *path;
-    connect_hurry(channel->endpoint);
+    conn->rail = rail;
+    conn->path = *path;
+    path_search_restart(conn->endpoint);
 }
 
-static void move_to(struct channel *channel, const struct path *path)
+static void move_to(struct conn *conn, const struct path *path)
 {
-    struct transport *transport = channel->adapter->transport;
-    struct trunk *trunk = channel->xrc.trunk;
-    struct channel *each;
+    struct transport *transport = conn->adapter->transport;
+    struct xrc_send_qp *send_qp = conn->xrc.send_qp;
+    struct conn *each;
     char ends[ENDPOINT_TEXT_SIZE];
 
-    if (trunk) {
-        trunk->path = *path;
-        LIST_FOREACH (each, &trunk->channels, xrc.entry)
-            if (each->state != CHANNEL_OFFERED)
+    if (send_qp) {
+        send_qp->path = *path;
+        LIST_FOREACH (each, &send_qp->conns, xrc.entry)
+            if (each->state != CONN_OFFERED)
                 set_path(each, path);
     } else {
-        set_path(channel, path);
+        set_path(conn, path);
     }
-    channel->alternate->migrated_at = transport_now(transport);
+    conn->alternate->migrated_at = transport_now(transport);
     transport->counters[COUNTER_MIGRATIONS]++;
     transport_report(transport, "the connection between %s migrated to this path, LID offset %u.",
-                     endpoint_describe(channel->endpoint, path, ends), path->lid_offset);
+                     endpoint_describe(conn->endpoint, path, ends), path->lid_offset);
 }
 
 /* Any packet arms the queue pair, shows the peer a migration, or has lost packets sent again. */
-static void nudge(struct channel *channel)
+static void send_arming_packet(struct conn *conn)
 {
-    channel_post_note(channel, &(struct control){.type = CONTROL_ACK}, false);
+    send_unsequenced(conn, &(struct control){.type = CONTROL_ACK}, false);
 }
 
 /* The adapter migrates without asking, and its event may be late: so ask before every decision. */
-static void synchronise(struct channel *channel)
+static void synchronise(struct conn *conn)
 {
-    struct alternate *alternate = channel->alternate;
+    struct apm_state *alternate = conn->alternate;
     struct apm_status status;
 
-    if (!alternate->is_loaded || apm_query(channel->qp, &status) != 0)
+    if (!alternate->is_loaded || apm_query(conn->qp, &status) != 0)
         return;
     alternate->is_armed = status.armed;
-    if (runs_on(channel, &channel->path, &status.path) ||
-        !runs_on(channel, &alternate->path, &status.path))
+    if (runs_on(conn, &conn->path, &status.path) || !runs_on(conn, &alternate->path, &status.path))
         return;
     alternate->is_loaded = alternate->is_armed = false;
-    move_to(channel, &alternate->path);
+    move_to(conn, &alternate->path);
 }
 
-static void migrate(struct channel *channel)
+static void migrate(struct conn *conn)
 {
-    if (!channel->alternate->is_armed || loaded_merit(channel) == 0 ||
-        apm_migrate(channel->qp) != 0)
+    if (!conn->alternate->is_armed || loaded_score(conn) == 0 || apm_migrate(conn->qp) != 0)
         return;
-    channel->alternate->is_loaded = channel->alternate->is_armed = false;
-    move_to(channel, &channel->alternate->path);
-    nudge(channel);
+    conn->alternate->is_loaded = conn->alternate->is_armed = false;
+    move_to(conn, &conn->alternate->path);
+    send_arming_packet(conn);
 }
 
-void alternate_note_migration(struct channel *channel)
+void apm_note_migration(struct conn *conn)
 {
-    if (channel->state == CHANNEL_DRAINING)
+    if (conn->state == CONN_DRAINING)
         return;
-    synchronise(channel);
-    nudge(channel);
+    synchronise(conn);
+    send_arming_packet(conn);
 }
 
-void alternate_note_receiver_migration(struct channel *channel)
+void apm_note_recv_qp_migration(struct conn *conn)
 {
-    channel->adapter->transport->counters[COUNTER_MIGRATIONS] += channel->xrc.tends_receiver;
-    channel->xrc.tends_receiver = false;
+    conn->adapter->transport->counters[COUNTER_MIGRATIONS] += conn->xrc.loaded_recv_qp;
+    conn->xrc.loaded_recv_qp = false;
 }
 
-void alternate_review(struct channel *channel, const struct rail *rail, const struct port *before)
+void apm_review_port(struct conn *conn, const struct rail *rail, const struct port *before)
 {
-    if (!adapter_is_open(channel->adapter) || channel->state == CHANNEL_OFFERED)
+    if (!adapter_is_open(conn->adapter) || conn->state == CONN_OFFERED)
         return;
-    synchronise(channel);
-    if (channel->alternate->is_loaded && path_has_moved(&channel->alternate->path, rail, before))
-        channel->alternate->is_loaded = false;
-    if (!rail_works(channel->rail) || path_has_moved(&channel->path, rail, before))
-        migrate(channel);
+    synchronise(conn);
+    if (conn->alternate->is_loaded && path_has_moved(&conn->alternate->path, rail, before))
+        conn->alternate->is_loaded = false;
+    if (!rail_works(conn->rail) || path_has_moved(&conn->path, rail, before))
+        migrate(conn);
 }
 
-void alternates_forget_remote(struct endpoint *endpoint, unsigned remote_rail)
+void apm_forget_remote(struct endpoint *endpoint, unsigned remote_rail)
 {
-    struct link *link;
+    struct rail_pair *pair;
 
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry)
-        if (link->channel && link->channel->alternate->path.remote_rail == remote_rail)
-            link->channel->alternate->is_loaded = false;
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry)
+        if (pair->conn && pair->conn->alternate->path.remote_rail == remote_rail)
+            pair->conn->alternate->is_loaded = false;
 }
 
-static void probe(struct channel *channel, const struct path *path)
+static void probe(struct conn *conn, const struct path *path)
 {
-    connect_probe(channel->endpoint, path, PATH_LIKELY);
+    path_search_probe(conn->endpoint, path, PATH_PREFERRED);
 }
 
-static bool tend(struct channel *channel)
+static bool tend(struct conn *conn)
 {
-    struct alternate *alternate = channel->alternate;
+    struct apm_state *alternate = conn->alternate;
     bool unfinished = false;
 
-    synchronise(channel);
+    synchronise(conn);
     /* A receiver cannot start a migration, so its port's failure reaches a trunk only as news. */
-    if (channel->xrc.trunk && !(path_remote(channel->endpoint, &channel->path)->flags & RAIL_WORKS))
-        migrate(channel);
-    if (alternate->is_loaded && !alternate->is_armed && alternate->nudges < MAX_NUDGES) {
-        alternate->nudges++;
-        nudge(channel);
+    if (conn->xrc.send_qp && !(path_remote(conn->endpoint, &conn->path)->flags & RAIL_WORKS))
+        migrate(conn);
+    if (alternate->is_loaded && !alternate->is_armed &&
+        alternate->arming_packets < MAX_ARMING_PACKETS) {
+        alternate->arming_packets++;
+        send_arming_packet(conn);
         unfinished = true;
     }
-    if (alternate->is_armed && path_equal(&alternate->path, &channel->link->path)) {
+    if (alternate->is_armed && path_equal(&alternate->path, &conn->pair->path)) {
         /* A probe shows that the way home works now; the answer starts the move. */
-        if (transport_now(channel->adapter->transport) - alternate->migrated_at >= RETURN_DELAY)
-            probe(channel, &alternate->path);
+        if (transport_now(conn->adapter->transport) - alternate->migrated_at >= RETURN_DELAY)
+            probe(conn, &alternate->path);
         unfinished = true;
     }
-    return (!alternate->is_proposed && visit_better(channel, loaded_merit(channel), probe)) ||
-           unfinished;
+    return (!alternate->is_proposed && visit_better(conn, loaded_score(conn), probe)) || unfinished;
 }
 
-bool alternates_tend(struct endpoint *endpoint)
+bool apm_run_round(struct endpoint *endpoint)
 {
     bool unfinished = false;
-    struct link *link;
+    struct rail_pair *pair;
 
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
-        if (!link_is_ready(link))
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry) {
+        if (!rail_pair_is_ready(pair))
             continue;
-        if (leads(link->channel))
-            unfinished |= tend(link->channel);
-        else if (!(path_remote(endpoint, &link->channel->path)->flags & RAIL_WORKS))
-            synchronise(link->channel);
+        if (leads(pair->conn))
+            unfinished |= tend(pair->conn);
+        else if (!(path_remote(endpoint, &pair->conn->path)->flags & RAIL_WORKS))
+            synchronise(pair->conn);
     }
     return unfinished;
 }
 
-static void send_paths(struct channel *channel, enum control_type type, const struct path *current,
+static void send_paths(struct conn *conn, enum control_type type, const struct path *current,
                        const struct path *next)
 {
-    send_control(channel->endpoint,
-                 &(struct control){.type = type,
-                                   .alternate = {le32toh(channel->peer_key), *current, *next}});
+    send_control(
+        conn->endpoint,
+        &(struct control){.type = type, .alternate = {le32toh(conn->peer_key), *current, *next}});
 }
 
-static void take_answered_path(struct channel *channel, const struct path *path)
+static void take_answered_path(struct conn *conn, const struct path *path)
 {
-    struct alternate *alternate = channel->alternate;
-    uint64_t away = transport_now(channel->adapter->transport) - alternate->migrated_at;
+    struct apm_state *alternate = conn->alternate;
+    uint64_t away = transport_now(conn->adapter->transport) - alternate->migrated_at;
 
-    if (alternate->is_proposed || merit(channel, path) == 0)
+    if (alternate->is_proposed || alt_path_score(conn, path) == 0)
         return;
-    synchronise(channel);
-    if (merit(channel, path) > loaded_merit(channel)) {
+    synchronise(conn);
+    if (alt_path_score(conn, path) > loaded_score(conn)) {
         alternate->is_proposed = true;
-        send_paths(channel, CONTROL_ALTERNATE_LOAD, &channel->path, path);
-    } else if (path_equal(path, &channel->link->path) && path_equal(path, &alternate->path) &&
+        send_paths(conn, CONTROL_APM_LOAD, &conn->path, path);
+    } else if (path_equal(path, &conn->pair->path) && path_equal(path, &alternate->path) &&
                away >= RETURN_DELAY) {
-        migrate(channel);
+        migrate(conn);
     }
 }
 
-void alternates_take_answered_path(struct endpoint *endpoint, const struct path *path)
+void apm_take_answered_path(struct endpoint *endpoint, const struct path *path)
 {
-    struct link *link;
+    struct rail_pair *pair;
 
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry)
-        if (link_is_ready(link) && leads(link->channel))
-            take_answered_path(link->channel, path);
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry)
+        if (rail_pair_is_ready(pair) && leads(pair->conn))
+            take_answered_path(pair->conn, path);
 }
 
 /* If either end has migrated since `current` was sent, this fails and the leader starts again. */
-static bool load_agreed(struct channel *channel, const struct path *current,
-                        const struct path *next)
+static bool load_agreed(struct conn *conn, const struct path *current, const struct path *next)
 {
-    synchronise(channel);
-    return path_equal(current, &channel->path) && load(channel, next);
+    synchronise(conn);
+    return path_equal(current, &conn->path) && load(conn, next);
 }
 
 /* The receiver of the peer's trunk has a path of its own, which only the adapter knows. */
-static bool load_receiver(struct channel *channel, const struct path *current,
-                          const struct path *next)
+static bool load_recv_qp(struct conn *conn, const struct path *current, const struct path *next)
 {
-    const struct endpoint *endpoint = channel->endpoint;
+    const struct endpoint *endpoint = conn->endpoint;
     struct apm_status status;
 
     if (!path_is_usable(endpoint, current) || !path_is_usable(endpoint, next) ||
-        path_local(endpoint, next)->adapter != channel->adapter->index ||
+        path_local(endpoint, next)->adapter != conn->adapter->index ||
         !(path_local(endpoint, next)->flags & RAIL_MIGRATES) ||
-        apm_query(channel->receiver, &status) != 0 || !runs_on(channel, current, &status.path))
+        apm_query(conn->recv_qp, &status) != 0 || !runs_on(conn, current, &status.path))
         return false;
-    return channel->xrc.tends_receiver = load_on(channel, channel->receiver, next);
+    return conn->xrc.loaded_recv_qp = load_on(conn, conn->recv_qp, next);
 }
 
-void alternate_receive_control(struct endpoint *endpoint, const struct control *control)
+void apm_receive_control(struct endpoint *endpoint, const struct control *control)
 {
-    struct channel *channel = channel_find(endpoint, control->alternate.channel);
+    struct conn *conn = conn_find(endpoint, control->alternate.conn);
     const struct path *current = &control->alternate.current, *next = &control->alternate.next;
 
-    if (!channel || channel->state == CHANNEL_OFFERED || channel->state == CHANNEL_DRAINING)
+    if (!conn || conn->state == CONN_OFFERED || conn->state == CONN_DRAINING)
         return;
-    if (control->type == CONTROL_ALTERNATE_LOAD) {
-        bool loaded = (channel->xrc.trunk ? load_receiver : load_agreed)(channel, current, next);
+    if (control->type == CONTROL_APM_LOAD) {
+        bool loaded = (conn->xrc.send_qp ? load_recv_qp : load_agreed)(conn, current, next);
 
         /* No path is its own alternate, so that is a refusal. */
-        send_paths(channel, CONTROL_ALTERNATE_LOADED, current, loaded ? next : current);
+        send_paths(conn, CONTROL_APM_LOADED, current, loaded ? next : current);
         return;
     }
 
-    bool loaded = load_agreed(channel, current, next);
-    channel->alternate->is_proposed = false;
-    nudge(channel);
+    bool loaded = load_agreed(conn, current, next);
+    conn->alternate->is_proposed = false;
+    send_arming_packet(conn);
     if (loaded)
-        connect_hurry(endpoint);
+        path_search_restart(endpoint);
     else
-        connect_soon(endpoint);
+        path_search_schedule(endpoint);
 }

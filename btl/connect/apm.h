@@ -10,19 +10,19 @@
 #include "btl/conn/conn.h"
 
 /* Chooses the alternate that our request will offer. */
-void alternate_propose(struct channel *channel);
+void apm_propose(struct conn *conn);
 /* Loads the one in the peer's half of the handshake, if it suits. */
-void alternate_load_offered(struct channel *channel, const struct offer *offer);
+void apm_load_offered(struct conn *conn, const struct conn_params *params);
 
-void alternate_note_migration(struct channel *channel);
-void alternate_note_receiver_migration(struct channel *channel);
+void apm_note_migration(struct conn *conn);
+void apm_note_recv_qp_migration(struct conn *conn);
 /* A port of the channel's adapter has changed. If the channel is on it and can leave, it does. */
-void alternate_review(struct channel *channel, const struct rail *rail, const struct port *before);
-void alternates_forget_remote(struct endpoint *endpoint, unsigned remote_rail);
+void apm_review_port(struct conn *conn, const struct rail *rail, const struct port *before);
+void apm_forget_remote(struct endpoint *endpoint, unsigned remote_rail);
 
 /* Called in each round of probing. Returns whether more rounds are needed. */
-bool alternates_tend(struct endpoint *endpoint);
-void alternates_take_answered_path(struct endpoint *endpoint, const struct path *path);
-void alternate_receive_control(struct endpoint *endpoint, const struct control *control);
+bool apm_run_round(struct endpoint *endpoint);
+void apm_take_answered_path(struct endpoint *endpoint, const struct path *path);
+void apm_receive_control(struct endpoint *endpoint, const struct control *control);
 
 #endif

@@ -44,475 +44,479 @@
 
 /* A link that comes back is not striped over for 1 s, doubling with each recent flap. */
 #define HOLD_DOWN SECOND
-enum { MAX_HOLD_DOUBLINGS = 6, MAX_ODD_ERRORS = 16 };
+enum { MAX_HOLD_DOUBLINGS = 6, MAX_REMOTE_OP_ERRORS = 16 };
 
-struct link *link_find(const struct endpoint *endpoint, const struct path *path)
+struct rail_pair *rail_pair_find(const struct endpoint *endpoint, const struct path *path)
 {
-    struct link *link;
+    struct rail_pair *pair;
 
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry)
-        if (link->path.local_rail == path->local_rail &&
-            link->path.remote_rail == path->remote_rail)
-            return link;
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry)
+        if (pair->path.local_rail == path->local_rail &&
+            pair->path.remote_rail == path->remote_rail)
+            return pair;
     return NULL;
 }
 
-static struct link *find_or_add(struct endpoint *endpoint, const struct path *path)
+static struct rail_pair *find_or_add(struct endpoint *endpoint, const struct path *path)
 {
-    struct link *link = link_find(endpoint, path);
+    struct rail_pair *pair = rail_pair_find(endpoint, path);
 
-    if (!link && (link = calloc(1, sizeof *link))) {
-        link->path = *path;
-        SLIST_INSERT_HEAD(&contact_of(endpoint)->links, link, entry);
+    if (!pair && (pair = calloc(1, sizeof *pair))) {
+        pair->path = *path;
+        SLIST_INSERT_HEAD(&contact_of(endpoint)->pairs, pair, entry);
     }
-    return link;
+    return pair;
 }
 
-static struct link *best_ready_link(const struct endpoint *endpoint, bool *any_held)
+static struct rail_pair *best_ready_pair(const struct endpoint *endpoint, bool *any_held)
 {
-    uint64_t best_rank = 0;
-    struct link *link, *best = NULL;
+    uint64_t best_score = 0;
+    struct rail_pair *pair, *best = NULL;
 
     *any_held = false;
     /* A trunk may still be reading the buffers that a replay would have acknowledged. */
     if (contact_of(endpoint)->draining > 0 && endpoint->transport->has_used_xrc)
         return NULL;
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
-        if (!link_is_ready(link))
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry) {
+        if (!rail_pair_is_ready(pair))
             continue;
 
-        bool is_held = link_is_held(link);
-        uint64_t rank = (uint64_t)!is_held << 63 | path_rank(endpoint, &link->path);
+        bool is_held = rail_pair_is_held(pair);
+        uint64_t rank = (uint64_t)!is_held << 63 | path_score(endpoint, &pair->path);
         *any_held |= is_held;
-        if (!best || rank > best_rank) {
-            best = link;
-            best_rank = rank;
+        if (!best || rank > best_score) {
+            best = pair;
+            best_score = rank;
         }
     }
     return best;
 }
 
-static void choose_stream(struct endpoint *endpoint)
+static void choose_primary_conn(struct endpoint *endpoint)
 {
     bool any_held;
-    struct link *best = best_ready_link(endpoint, &any_held);
+    struct rail_pair *best = best_ready_pair(endpoint, &any_held);
 
-    send_move_stream(endpoint, best ? best->channel : NULL);
-    goodbye_note_new_stream(endpoint);
-    waiting_note_stream(endpoint);
+    send_set_primary_conn(endpoint, best ? best->conn : NULL);
+    disconnect_note_new_conn(endpoint);
+    outage_note_primary_conn(endpoint);
 }
 
-bool links_improve_stream(struct endpoint *endpoint)
+bool repair_improve_primary_conn(struct endpoint *endpoint)
 {
     bool any_held;
-    struct link *best = best_ready_link(endpoint, &any_held);
-    struct channel *old = endpoint->stream;
+    struct rail_pair *best = best_ready_pair(endpoint, &any_held);
+    struct conn *old = endpoint->primary_conn;
 
-    if (!best || !old || best->channel == old)
+    if (!best || !old || best->conn == old)
         return any_held;
     /* With everything acknowledged, nothing of ours is left on the old channel or in its ring. */
     if (endpoint->acknowledged != endpoint->next_sequence || endpoint->stalled)
         return true;
-    choose_stream(endpoint);
+    choose_primary_conn(endpoint);
     if (old->ring.slot_size)
         ring_give_back(old);
     return any_held;
 }
 
-static void close_channel(struct link *link)
+static void close_conn(struct rail_pair *pair)
 {
-    struct channel *channel = link->channel;
+    struct conn *conn = pair->conn;
 
-    if (channel->state == CHANNEL_READY)
-        channel->rail->connections--;
-    link->channel = NULL;
-    link->changed_at = transport_now(channel->endpoint->transport);
-    channel_close(channel);
+    if (conn->state == CONN_READY)
+        conn->rail->connections--;
+    pair->conn = NULL;
+    pair->changed_at = transport_now(conn->endpoint->transport);
+    conn_close(conn);
 }
 
 /* Steps 1 and 3, whether we saw the fault or heard of it. */
-static void lose_channel(struct link *link)
+static void lose_conn(struct rail_pair *pair)
 {
-    struct channel *channel = link->channel;
-    struct endpoint *endpoint = channel->endpoint;
+    struct conn *conn = pair->conn;
+    struct endpoint *endpoint = conn->endpoint;
     struct contact *contact = contact_of(endpoint);
-    bool was_connected = channel->state != CHANNEL_OFFERED;
+    bool was_connected = conn->state != CONN_OFFERED;
     bool was_parting = contact->parting != PARTING_NOT;
 
-    if (channel->state == CHANNEL_READY && !was_parting) {
-        bool is_recent = transport_now(endpoint->transport) - link->changed_at < FAULT_MEMORY;
+    if (conn->state == CONN_READY && !was_parting) {
+        bool is_recent = transport_now(endpoint->transport) - pair->changed_at < FAULT_MEMORY;
 
         endpoint->transport->counters[COUNTER_REPAIRS]++;
-        link->flaps = is_recent ? link->flaps + 1 : 1;
+        pair->flaps = is_recent ? pair->flaps + 1 : 1;
         contact->wants_all_rails = true;
     }
-    close_channel(link);
-    if (endpoint->stream == channel)
-        choose_stream(endpoint);
+    close_conn(pair);
+    if (endpoint->primary_conn == conn)
+        choose_primary_conn(endpoint);
     if (was_connected) {
-        link->unhinted_epoch = link->local_epoch;
-        contact->fences_asked++;
-        send_control(endpoint, &(struct control){.type = CONTROL_FENCE,
-                                                 .fence = {link->path, link->local_epoch}});
+        pair->unannounced_lost_epoch = pair->local_epoch;
+        contact->stops_asked++;
+        send_control(endpoint, &(struct control){.type = CONTROL_QP_STOP,
+                                                 .qp_stop = {pair->path, pair->local_epoch}});
         endpoint_schedule(endpoint);
-        connect_hurry(endpoint);
+        path_search_restart(endpoint);
     }
 }
 
-void link_fault(struct channel *channel, const char *cause)
+void conn_fail(struct conn *conn, const char *cause)
 {
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
     char ends[ENDPOINT_TEXT_SIZE];
 
-    if (channel->xrc.trunk)
-        trunk_stop(channel->xrc.trunk);
-    if (channel->state == CHANNEL_DRAINING)
+    if (conn->xrc.send_qp)
+        xrc_send_stop(conn->xrc.send_qp);
+    if (conn->state == CONN_DRAINING)
         return;
     /* A peer that has left is no fault, and a lost adapter has had its message. */
-    if (channel->state == CHANNEL_READY && contact_of(endpoint)->parting == PARTING_NOT &&
-        !endpoint_is_over(endpoint) && adapter_is_open(channel->adapter))
+    if (conn->state == CONN_READY && contact_of(endpoint)->parting == PARTING_NOT &&
+        !endpoint_is_over(endpoint) && adapter_is_open(conn->adapter))
         transport_report(endpoint->transport,
                          "the connection between %s failed (%s). It will be repaired.",
-                         endpoint_describe(endpoint, &channel->path, ends), cause);
-    rail_suspect(channel->rail);
-    lose_channel(channel->link);
+                         endpoint_describe(endpoint, &conn->path, ends), cause);
+    rail_suspect(conn->rail);
+    lose_conn(conn->pair);
 }
 
-void link_completion_error(struct channel *channel, enum ibv_wc_status status)
+void conn_complete_error(struct conn *conn, enum ibv_wc_status status)
 {
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
     bool is_bug = status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_PROT_ERR ||
                   status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_REM_ACCESS_ERR;
     /* These should be bugs too, but Soft-RoCE gives one now and then on a busy healthy path. */
     bool is_odd = status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR;
 
     /* A rank that leaves, or reopens its adapter, does this to a trunk in the normal course. */
-    if (channel->xrc.trunk && (is_odd || status == IBV_WC_WR_FLUSH_ERR)) {
-        trunk_stop(channel->xrc.trunk);
+    if (conn->xrc.send_qp && (is_odd || status == IBV_WC_WR_FLUSH_ERR)) {
+        xrc_send_stop(conn->xrc.send_qp);
         return;
     }
-    if (is_bug || (is_odd && ++contact_of(endpoint)->odd_errors > MAX_ODD_ERRORS))
+    if (is_bug || (is_odd && ++contact_of(endpoint)->remote_op_errors > MAX_REMOTE_OP_ERRORS))
         endpoint_give_up(endpoint,
                          "a request on %s failed with \"%s\", which no retry can mend. A buffer "
                          "was freed or a window overrun while in use, or this is a bug of ours.",
-                         rail_name(channel->rail), ibv_wc_status_str(status));
-    if (status == IBV_WC_RETRY_EXC_ERR && channel->state == CHANNEL_READY)
-        channel->link->timed_out_at = transport_now(endpoint->transport);
-    link_fault(channel, ibv_wc_status_str(status));
+                         rail_name(conn->rail), ibv_wc_status_str(status));
+    if (status == IBV_WC_RETRY_EXC_ERR && conn->state == CONN_READY)
+        conn->pair->timed_out_at = transport_now(endpoint->transport);
+    conn_fail(conn, ibv_wc_status_str(status));
 }
 
-void links_review(struct endpoint *endpoint, const struct rail *rail, const struct port *before)
+void repair_review_port(struct endpoint *endpoint, const struct rail *rail,
+                        const struct port *before)
 {
-    struct link *link;
+    struct rail_pair *pair;
 
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
-        struct channel *channel = link->channel;
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry) {
+        struct conn *conn = pair->conn;
 
-        if (channel && channel->adapter == rail->adapter)
-            alternate_review(channel, rail, before);
-        if (!link->channel)
+        if (conn && conn->adapter == rail->adapter)
+            apm_review_port(conn, rail, before);
+        if (!pair->conn)
             continue;
-        if (path_has_moved(&channel->path, rail, before))
-            link_fault(channel, "the port's address changed");
+        if (path_has_moved(&conn->path, rail, before))
+            conn_fail(conn, "the port's address changed");
         /* On the only port, the adapter's own retries may yet outlast the outage. */
-        else if (!rail_works(channel->rail) && !endpoint->transport->no_port_since)
-            link_fault(channel, "the port went down");
+        else if (!rail_works(conn->rail) && !endpoint->transport->no_port_since)
+            conn_fail(conn, "the port went down");
     }
 }
 
-void link_receive_fence(struct endpoint *endpoint, const struct control *fence, bool is_hint)
+void repair_receive_qp_stop(struct endpoint *endpoint, const struct control *qp_stop, bool is_hint)
 {
-    struct link *link = link_find(endpoint, &fence->fence.link);
+    struct rail_pair *pair = rail_pair_find(endpoint, &qp_stop->qp_stop.pair);
 
-    if (link && link->remote_epoch <= fence->fence.epoch) {
+    if (pair && pair->remote_epoch <= qp_stop->qp_stop.epoch) {
         /* Its ACCEPT may still be on the way, and must not connect us to a dead end. */
-        link->remote_epoch = fence->fence.epoch;
-        if (link->channel && link->channel->state != CHANNEL_OFFERED)
-            lose_channel(link);
+        pair->remote_epoch = qp_stop->qp_stop.epoch;
+        if (pair->conn && pair->conn->state != CONN_OFFERED)
+            lose_conn(pair);
     }
     if (!is_hint) {
-        contact_of(endpoint)->fences_owed++;
+        contact_of(endpoint)->stops_owed++;
         endpoint_schedule(endpoint);
     }
 }
 
-void link_fence_trunk(struct channel *channel)
+void repair_send_xrc_stop(struct conn *conn)
 {
-    struct endpoint *endpoint = channel->endpoint;
-    const struct control fence = {.type = CONTROL_FENCE_TRUNK,
-                                  .trunk = {path_remote(endpoint, &channel->path)->adapter,
-                                            channel->qp->qp_num, channel->xrc.trunk->target}};
+    struct endpoint *endpoint = conn->endpoint;
+    const struct control qp_stop = {.type = CONTROL_XRC_STOP,
+                                    .send_qp = {path_remote(endpoint, &conn->path)->adapter,
+                                                conn->qp->qp_num,
+                                                conn->xrc.send_qp->remote_recv_qpn}};
 
-    contact_of(endpoint)->fences_asked++;
-    send_control(endpoint, &fence);
+    contact_of(endpoint)->stops_asked++;
+    send_control(endpoint, &qp_stop);
 }
 
-void link_receive_trunk_fence(struct endpoint *endpoint, const struct control *fence)
+void repair_receive_xrc_stop(struct endpoint *endpoint, const struct control *qp_stop)
 {
     struct transport *transport = endpoint->transport;
 
     /* Closing the adapter is a fence too, as our keys go with it. */
-    if (!xrc_stop_receiver(transport, fence))
-        adapter_fail(&transport->adapters[fence->trunk.adapter], "a queue pair cannot be stopped");
-    contact_of(endpoint)->fences_owed++;
-    endpoint_watch(endpoint);
+    if (!xrc_recv_stop(transport, qp_stop))
+        adapter_fail(&transport->adapters[qp_stop->send_qp.adapter],
+                     "a queue pair cannot be stopped");
+    contact_of(endpoint)->stops_owed++;
+    endpoint_request_tick(endpoint);
 }
 
-void links_follow_trunks(struct endpoint *endpoint)
+void links_follow_xrc_sends(struct endpoint *endpoint)
 {
-    struct link *link;
+    struct rail_pair *pair;
     bool any_held;
 
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
-        if (link->channel && link->channel->xrc.trunk && link->channel->xrc.trunk->is_stopped) {
-            lose_channel(link);
-            connect_soon(endpoint);
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry) {
+        if (pair->conn && pair->conn->xrc.send_qp && pair->conn->xrc.send_qp->is_stopped) {
+            lose_conn(pair);
+            path_search_schedule(endpoint);
         }
     }
-    if (!endpoint->stream && best_ready_link(endpoint, &any_held))
-        choose_stream(endpoint);
+    if (!endpoint->primary_conn && best_ready_pair(endpoint, &any_held))
+        choose_primary_conn(endpoint);
 }
 
-void link_receive_fenced(struct endpoint *endpoint)
+void repair_receive_qp_stopped(struct endpoint *endpoint)
 {
     struct contact *contact = contact_of(endpoint);
 
-    contact->fences_asked -= contact->fences_asked > 0;
+    contact->stops_asked -= contact->stops_asked > 0;
     endpoint_schedule(endpoint);
 }
 
-void links_settle_fences(struct endpoint *endpoint)
+void repair_run(struct endpoint *endpoint)
 {
     struct contact *contact = contact_of(endpoint);
-    struct link *link;
+    struct rail_pair *pair;
 
     /* The FENCE in the stream may wait for a credit that the peer sends over the dead channel. */
-    SLIST_FOREACH (link, &contact->links, entry) {
-        struct control hint = {.type = CONTROL_FENCE, .fence = {link->path, link->unhinted_epoch}};
+    SLIST_FOREACH (pair, &contact->pairs, entry) {
+        struct control hint = {.type = CONTROL_QP_STOP,
+                               .qp_stop = {pair->path, pair->unannounced_lost_epoch}};
 
-        if (link->unhinted_epoch && endpoint->stream &&
-            channel_post_note(endpoint->stream, &hint, false))
-            link->unhinted_epoch = 0;
+        if (pair->unannounced_lost_epoch && endpoint->primary_conn &&
+            send_unsequenced(endpoint->primary_conn, &hint, false))
+            pair->unannounced_lost_epoch = 0;
     }
-    while (contact->fences_owed > 0 && contact->draining == 0) {
-        contact->fences_owed--;
-        send_control(endpoint, &(struct control){.type = CONTROL_FENCED});
+    while (contact->stops_owed > 0 && contact->draining == 0) {
+        contact->stops_owed--;
+        send_control(endpoint, &(struct control){.type = CONTROL_QP_STOPPED});
     }
-    if (contact->fences_asked == 0)
+    if (contact->stops_asked == 0)
         transfers_replay(endpoint);
 }
 
-static bool open_channel(struct endpoint *endpoint, struct link *link, const struct path *path)
+static bool open_conn(struct endpoint *endpoint, struct rail_pair *pair, const struct path *path)
 {
-    link->channel = channel_open(link, endpoint, path);
-    waiting_note_setup(endpoint, path, link->channel ? 0 : errno);
-    if (!link->channel)
+    pair->conn = conn_open(pair, endpoint, path);
+    outage_note_setup(endpoint, path, pair->conn ? 0 : errno);
+    if (!pair->conn)
         return false;
-    if (timeout_suggests_small_mtu(endpoint, path))
-        link->channel->mtu = MIN(link->channel->mtu, IBV_MTU_1024);
-    link->path = *path;
-    link->local_epoch++;
-    link->changed_at = transport_now(endpoint->transport);
+    if (ack_timeout_suggests_small_mtu(endpoint, path))
+        pair->conn->mtu = MIN(pair->conn->mtu, IBV_MTU_1024);
+    pair->path = *path;
+    pair->local_epoch++;
+    pair->changed_at = transport_now(endpoint->transport);
     return true;
 }
 
-static bool connect_channel(struct link *link, const struct path *path, const struct offer *offer)
+static bool connect_conn(struct rail_pair *pair, const struct path *path,
+                         const struct conn_params *params)
 {
-    struct channel *channel = link->channel;
+    struct conn *conn = pair->conn;
 
-    link->path = *path;
-    link->remote_epoch = offer->epoch;
+    pair->path = *path;
+    pair->remote_epoch = params->epoch;
 
-    int error = channel_connect(channel, path, offer, timeout_choose(channel->endpoint, link));
-    waiting_note_setup(channel->endpoint, path, error);
+    int error = conn_connect(conn, path, params, ack_timeout_choose(conn->endpoint, pair));
+    outage_note_setup(conn->endpoint, path, error);
     if (error) {
-        close_channel(link);
+        close_conn(pair);
         return false;
     }
-    alternate_load_offered(channel, offer);
+    apm_load_offered(conn, params);
     return true;
 }
 
-void link_confirm(struct channel *channel)
+void handshake_confirm(struct conn *conn)
 {
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
     struct transport *transport = endpoint->transport;
-    struct link *link = channel->link;
+    struct rail_pair *pair = conn->pair;
 
-    channel->state = CHANNEL_READY;
-    channel->rail->connections++;
+    conn->state = CONN_READY;
+    conn->rail->connections++;
     transport->counters[COUNTER_CONNECTIONS]++;
-    *(channel->xrc.trunk ? &transport->has_used_xrc : &transport->has_used_rc) = true;
-    link->was_ready = true;
-    link->changed_at = transport_now(transport);
-    if (link->flaps > 0)
-        link->held_until =
-            link->changed_at + (HOLD_DOWN << MIN(link->flaps - 1, (unsigned)MAX_HOLD_DOUBLINGS));
-    rdmacm_note_ready(channel);
-    connect_note_ready(channel);
-    if (!endpoint->stream)
-        choose_stream(endpoint);
+    *(conn->xrc.send_qp ? &transport->has_used_xrc : &transport->has_used_rc) = true;
+    pair->was_ready = true;
+    pair->changed_at = transport_now(transport);
+    if (pair->flaps > 0)
+        pair->held_until =
+            pair->changed_at + (HOLD_DOWN << MIN(pair->flaps - 1, (unsigned)MAX_HOLD_DOUBLINGS));
+    rdmacm_note_ready(conn);
+    path_search_note_ready(conn);
+    if (!endpoint->primary_conn)
+        choose_primary_conn(endpoint);
     endpoint_schedule(endpoint);
 }
 
-void link_repeat(struct link *link, enum path_trust trust)
+void handshake_repeat(struct rail_pair *pair, enum path_trust trust)
 {
-    struct channel *channel = link->channel;
+    struct conn *conn = pair->conn;
     struct packet packet = {
-        .type = channel->state == CHANNEL_OFFERED ? PACKET_REQUEST : PACKET_ACCEPT,
-        .path = link->path,
-        .answered_epoch = link->remote_epoch,
-        .offer = channel_offer(channel, link->local_epoch),
+        .type = conn->state == CONN_OFFERED ? PACKET_REQUEST : PACKET_ACCEPT,
+        .path = pair->path,
+        .answered_epoch = pair->remote_epoch,
+        .params = conn_params_of(conn, pair->local_epoch),
     };
 
-    endpoint_send_packet(channel->endpoint, &packet, trust);
+    endpoint_send_packet(conn->endpoint, &packet, trust);
 }
 
-void link_request(struct endpoint *endpoint, const struct path *path, enum path_trust trust)
+void handshake_request(struct endpoint *endpoint, const struct path *path, enum path_trust trust)
 {
-    struct link *link = find_or_add(endpoint, path);
+    struct rail_pair *pair = find_or_add(endpoint, path);
 
-    if (link && link->channel)
-        lose_channel(link);
-    if (!link || !open_channel(endpoint, link, path))
+    if (pair && pair->conn)
+        lose_conn(pair);
+    if (!pair || !open_conn(endpoint, pair, path))
         return;
-    if (!endpoint_is_self(endpoint) || link->channel->adapter->abilities.is_iwarp) {
-        alternate_propose(link->channel);
-        link_repeat(link, trust);
+    if (!endpoint_is_self(endpoint) || pair->conn->adapter->abilities.is_iwarp) {
+        apm_propose(pair->conn);
+        handshake_repeat(pair, trust);
         return;
     }
 
-    struct offer own = channel_offer(link->channel, link->local_epoch);
-    if (connect_channel(link, path, &own))
-        link_confirm(link->channel);
+    struct conn_params own = conn_params_of(pair->conn, pair->local_epoch);
+    if (connect_conn(pair, path, &own))
+        handshake_confirm(pair->conn);
 }
 
 static void refuse(struct endpoint *endpoint, const struct packet *packet)
 {
     struct packet refusal = {
-        .type = PACKET_REFUSE, .path = packet->path, .answered_epoch = packet->offer.epoch};
+        .type = PACKET_REFUSE, .path = packet->path, .answered_epoch = packet->params.epoch};
 
-    endpoint_send_packet(endpoint, &refusal, PATH_HEARD);
+    endpoint_send_packet(endpoint, &refusal, PATH_CONFIRMED);
 }
 
 /* With XRC, the peer's trunk may have found another target since it first asked. */
-static void accept_again(struct link *link, const struct packet *packet)
+static void accept_again(struct rail_pair *pair, const struct packet *packet)
 {
-    struct channel *channel = link->channel;
+    struct conn *conn = pair->conn;
 
-    if (channel->xrc.trunk && packet->offer.xrc.target &&
-        xrc_connect_receiver(channel, &packet->offer) != 0)
-        lose_channel(link);
+    if (conn->xrc.send_qp && packet->params.xrc.remote_recv_qpn &&
+        xrc_recv_connect(conn, &packet->params) != 0)
+        lose_conn(pair);
     else
-        link_repeat(link, PATH_HEARD);
+        handshake_repeat(pair, PATH_CONFIRMED);
 }
 
 /* Whether the peer has yet to learn which receiver our trunk is connected to. */
-static bool misses_target(const struct channel *channel, const struct offer *peer)
+static bool misses_target(const struct conn *conn, const struct conn_params *peer)
 {
-    const struct trunk *trunk = channel->xrc.trunk;
+    const struct xrc_send_qp *send_qp = conn->xrc.send_qp;
 
-    return trunk && trunk->target && trunk->target != peer->xrc.receiver;
+    return send_qp && send_qp->remote_recv_qpn && send_qp->remote_recv_qpn != peer->xrc.recv_qp;
 }
 
-static void receive_request(struct endpoint *endpoint, struct link *link,
+static void receive_request(struct endpoint *endpoint, struct rail_pair *pair,
                             const struct packet *packet)
 {
-    bool is_offered = link->channel && link->channel->state == CHANNEL_OFFERED;
+    bool is_offered = pair->conn && pair->conn->state == CONN_OFFERED;
 
-    if (packet->offer.epoch < link->remote_epoch)
+    if (packet->params.epoch < pair->remote_epoch)
         return;
-    if (packet->offer.epoch == link->remote_epoch) {
-        if (!link->channel || is_offered)
+    if (packet->params.epoch == pair->remote_epoch) {
+        if (!pair->conn || is_offered)
             refuse(endpoint, packet);
-        else if (link->channel->state == CHANNEL_ACCEPTED)
-            accept_again(link, packet);
+        else if (pair->conn->state == CONN_ACCEPTED)
+            accept_again(pair, packet);
         return;
     }
     if (is_offered && endpoint->transport->name < endpoint_name(endpoint)) {
         /* Ours stands, but takes the path that is known to carry packets. */
-        link->path = packet->path;
-        link_repeat(link, PATH_HEARD);
+        pair->path = packet->path;
+        handshake_repeat(pair, PATH_CONFIRMED);
         return;
     }
     /* A new request on a connected link means that the peer has lost its end. */
-    if (link->channel && !(is_offered && link->channel->rail->connector->is_connectionless))
-        lose_channel(link);
-    if ((link->channel || open_channel(endpoint, link, &packet->path)) &&
-        connect_channel(link, &packet->path, &packet->offer)) {
-        link_repeat(link, PATH_HEARD);
-        connect_soon(endpoint);
+    if (pair->conn && !(is_offered && pair->conn->rail->connector->is_connectionless))
+        lose_conn(pair);
+    if ((pair->conn || open_conn(endpoint, pair, &packet->path)) &&
+        connect_conn(pair, &packet->path, &packet->params)) {
+        handshake_repeat(pair, PATH_CONFIRMED);
+        path_search_schedule(endpoint);
     }
 }
 
 /* Where there is no room for it, the peer's next ACCEPT asks again. rdma_cm repeats none. */
-static void say_connected(struct channel *channel)
+static void say_connected(struct conn *conn)
 {
-    if (!channel_post_note(channel, &(struct control){.type = CONTROL_ACK}, false) &&
-        !channel->rail->connector->is_connectionless)
-        link_fault(channel, "no buffer was free");
+    if (!send_unsequenced(conn, &(struct control){.type = CONTROL_ACK}, false) &&
+        !conn->rail->connector->is_connectionless)
+        conn_fail(conn, "no buffer was free");
 }
 
-static void receive_accept(struct endpoint *endpoint, struct link *link,
+static void receive_accept(struct endpoint *endpoint, struct rail_pair *pair,
                            const struct packet *packet)
 {
-    struct channel *channel = link->channel;
-    bool is_ours = channel && packet->answered_epoch == link->local_epoch;
+    struct conn *conn = pair->conn;
+    bool is_ours = conn && packet->answered_epoch == pair->local_epoch;
 
-    if (is_ours && channel->state == CHANNEL_READY && packet->offer.epoch == link->remote_epoch) {
-        say_connected(channel);
+    if (is_ours && conn->state == CONN_READY && packet->params.epoch == pair->remote_epoch) {
+        say_connected(conn);
         return;
     }
-    if (is_ours && channel->state == CHANNEL_OFFERED && misses_target(channel, &packet->offer)) {
-        link_repeat(link, PATH_HEARD);
+    if (is_ours && conn->state == CONN_OFFERED && misses_target(conn, &packet->params)) {
+        handshake_repeat(pair, PATH_CONFIRMED);
         return;
     }
-    if (!is_ours || channel->state != CHANNEL_OFFERED ||
-        packet->offer.epoch <= link->remote_epoch ||
-        !connect_channel(link, &packet->path, &packet->offer)) {
+    if (!is_ours || conn->state != CONN_OFFERED || packet->params.epoch <= pair->remote_epoch ||
+        !connect_conn(pair, &packet->path, &packet->params)) {
         refuse(endpoint, packet);
         return;
     }
-    link_confirm(channel);
-    say_connected(channel);
+    handshake_confirm(conn);
+    say_connected(conn);
 }
 
-static void receive_refusal(struct link *link)
+static void receive_refusal(struct rail_pair *pair)
 {
     /* Its target may be gone, and then the next channel would be refused too. */
-    if (link->channel->xrc.trunk)
-        link->channel->xrc.trunk->is_closed = true;
-    lose_channel(link);
+    if (pair->conn->xrc.send_qp)
+        pair->conn->xrc.send_qp->is_closed = true;
+    lose_conn(pair);
 }
 
-void link_receive(struct endpoint *endpoint, const struct packet *packet)
+void handshake_receive(struct endpoint *endpoint, const struct packet *packet)
 {
-    struct link *link = find_or_add(endpoint, &packet->path);
+    struct rail_pair *pair = find_or_add(endpoint, &packet->path);
 
-    if (!link)
+    if (!pair)
         return;
     if (packet->type == PACKET_REQUEST)
-        receive_request(endpoint, link, packet);
+        receive_request(endpoint, pair, packet);
     else if (packet->type == PACKET_ACCEPT)
-        receive_accept(endpoint, link, packet);
-    else if (link->channel && packet->answered_epoch == link->local_epoch)
-        receive_refusal(link);
+        receive_accept(endpoint, pair, packet);
+    else if (pair->conn && packet->answered_epoch == pair->local_epoch)
+        receive_refusal(pair);
 }
 
-void links_close(struct endpoint *endpoint)
+void repair_close_all(struct endpoint *endpoint)
 {
-    struct link *link;
+    struct rail_pair *pair;
 
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry)
-        if (link->channel)
-            close_channel(link);
-    send_move_stream(endpoint, NULL);
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry)
+        if (pair->conn)
+            close_conn(pair);
+    send_set_primary_conn(endpoint, NULL);
 }
 
-void links_free(struct endpoint *endpoint)
+void rail_pairs_free(struct endpoint *endpoint)
 {
-    for (struct link *link; (link = SLIST_FIRST(&contact_of(endpoint)->links));) {
-        SLIST_REMOVE_HEAD(&contact_of(endpoint)->links, entry);
-        free(link);
+    for (struct rail_pair *pair; (pair = SLIST_FIRST(&contact_of(endpoint)->pairs));) {
+        SLIST_REMOVE_HEAD(&contact_of(endpoint)->pairs, entry);
+        free(pair);
     }
 }

@@ -6,62 +6,63 @@
 
 #define FAULT_MEMORY (600 * SECOND)
 
-struct link {
-    SLIST_ENTRY(link) entry;
-    struct channel *channel; /* NULL while down */
-    struct path path;        /* of the latest handshake; APM may have moved the channel since */
+struct rail_pair {
+    SLIST_ENTRY(rail_pair) entry;
+    struct conn *conn; /* NULL while down */
+    struct path path;  /* of the latest handshake; APM may have moved the channel since */
     /* Each end counts its own channels on the link. */
     uint32_t local_epoch, remote_epoch;
-    uint32_t unhinted_epoch; /* of a lost channel that the peer should hear of at once */
+    uint32_t unannounced_lost_epoch; /* of a lost channel that the peer should hear of at once */
     bool was_ready;
     unsigned flaps;
     uint64_t changed_at, held_until, timed_out_at;
 };
 
-static inline bool link_is_ready(const struct link *link)
+static inline bool rail_pair_is_ready(const struct rail_pair *pair)
 {
-    return link->channel && link->channel->state == CHANNEL_READY;
+    return pair->conn && pair->conn->state == CONN_READY;
 }
 
 /* It flapped lately, so it is used only when there is no other. The link has a channel. */
-static inline bool link_is_held(struct link *link)
+static inline bool rail_pair_is_held(struct rail_pair *pair)
 {
-    if (link->held_until && transport_now(link->channel->endpoint->transport) >= link->held_until)
-        link->held_until = 0;
-    return link->held_until;
+    if (pair->held_until && transport_now(pair->conn->endpoint->transport) >= pair->held_until)
+        pair->held_until = 0;
+    return pair->held_until;
 }
 
-struct link *link_find(const struct endpoint *endpoint, const struct path *path);
+struct rail_pair *rail_pair_find(const struct endpoint *endpoint, const struct path *path);
 /* Starts a handshake over `path`, in place of one on its link that is not getting through. */
-void link_request(struct endpoint *endpoint, const struct path *path, enum path_trust trust);
+void handshake_request(struct endpoint *endpoint, const struct path *path, enum path_trust trust);
 /* Repeats the last packet of an unfinished handshake. */
-void link_repeat(struct link *link, enum path_trust trust);
-void link_receive(struct endpoint *endpoint, const struct packet *packet);
+void handshake_repeat(struct rail_pair *pair, enum path_trust trust);
+void handshake_receive(struct endpoint *endpoint, const struct packet *packet);
 /* Something arrived on an accepted channel, so the other end is connected too. */
-void link_confirm(struct channel *channel);
+void handshake_confirm(struct conn *conn);
 
 /* Where every error completion and event ends up. Any number of calls make one repair. */
-void link_fault(struct channel *channel, const char *cause);
-void link_completion_error(struct channel *channel, enum ibv_wc_status status);
+void conn_fail(struct conn *conn, const char *cause);
+void conn_complete_error(struct conn *conn, enum ibv_wc_status status);
 /* A local port has changed from what it was `before`. */
-void links_review(struct endpoint *endpoint, const struct rail *rail, const struct port *before);
+void repair_review_port(struct endpoint *endpoint, const struct rail *rail,
+                        const struct port *before);
 
 /* `is_hint`: it came as a note, ahead of the copy in the stream that we must answer. */
-void link_receive_fence(struct endpoint *endpoint, const struct control *fence, bool is_hint);
+void repair_receive_qp_stop(struct endpoint *endpoint, const struct control *qp_stop, bool is_hint);
 /* The channel's trunk was stopped with RDMA of its own in flight. */
-void link_fence_trunk(struct channel *channel);
-void link_receive_trunk_fence(struct endpoint *endpoint, const struct control *fence);
-void link_receive_fenced(struct endpoint *endpoint);
-void links_settle_fences(struct endpoint *endpoint);
+void repair_send_xrc_stop(struct conn *conn);
+void repair_receive_xrc_stop(struct endpoint *endpoint, const struct control *qp_stop);
+void repair_receive_qp_stopped(struct endpoint *endpoint);
+void repair_run(struct endpoint *endpoint);
 /* Loses the channels whose trunk has stopped, and resumes when those have drained. */
-void links_follow_trunks(struct endpoint *endpoint);
+void links_follow_xrc_sends(struct endpoint *endpoint);
 
 /* Moves the stream back to the best link if that costs nothing. Returns whether it still wants to.
  */
-bool links_improve_stream(struct endpoint *endpoint);
+bool repair_improve_primary_conn(struct endpoint *endpoint);
 
 /* For an endpoint that is over. */
-void links_close(struct endpoint *endpoint);
-void links_free(struct endpoint *endpoint);
+void repair_close_all(struct endpoint *endpoint);
+void rail_pairs_free(struct endpoint *endpoint);
 
 #endif

@@ -14,13 +14,13 @@
 #define PORT_DOUBT SECOND
 #define SHORTAGE_LIMIT (20 * SECOND)
 
-void waiting_note_stream(struct endpoint *endpoint)
+void outage_note_primary_conn(struct endpoint *endpoint)
 {
     struct contact *contact = contact_of(endpoint);
     uint64_t now = transport_now(endpoint->transport);
     char ends[ENDPOINT_TEXT_SIZE];
 
-    if (!endpoint->stream) {
+    if (!endpoint->primary_conn) {
         contact->waiting_since = now;
         contact->refresh_at = now + FIRST_REFRESH;
         return;
@@ -35,7 +35,7 @@ void waiting_note_stream(struct endpoint *endpoint)
 }
 
 /* The peer cannot reach us now, so all depends on what we know of it. */
-void waiting_note_move(struct endpoint *endpoint)
+void outage_note_move(struct endpoint *endpoint)
 {
     struct contact *contact = contact_of(endpoint);
 
@@ -44,7 +44,7 @@ void waiting_note_move(struct endpoint *endpoint)
             MIN(contact->refresh_at, transport_now(endpoint->transport) + REFRESH_AFTER_MOVE);
 }
 
-void waiting_note_setup(struct endpoint *endpoint, const struct path *path, int error)
+void outage_note_setup(struct endpoint *endpoint, const struct path *path, int error)
 {
     struct transport *transport = endpoint->transport;
     struct contact *contact = contact_of(endpoint);
@@ -55,7 +55,7 @@ void waiting_note_setup(struct endpoint *endpoint, const struct path *path, int 
     if (error)
         contact->setup_error = error;
     /* A spare link can be done without, and a lost adapter is waited for. */
-    if ((error != ENOMEM && error != ENOSPC && error != EAGAIN) || endpoint->stream) {
+    if ((error != ENOMEM && error != ENOSPC && error != EAGAIN) || endpoint->primary_conn) {
         contact->shortage_since = 0;
         return;
     }
@@ -71,7 +71,7 @@ void waiting_note_setup(struct endpoint *endpoint, const struct path *path, int 
         "%d queue pairs for the whole host. %" PRIu64
         " KiB are pinned, and the memlock limit is %s. Raise that limit (ulimit -l), set "
         "btl_verbs_transport=xrc, or run fewer ranks on each host.",
-        rail_name(rail), strerror(error), rail->adapter->channel_count,
+        rail_name(rail), strerror(error), rail->adapter->conn_count,
         rail->adapter->abilities.attributes.max_qp, transport->counters[COUNTER_PINNED] / KIB,
         limit);
 }
@@ -81,7 +81,7 @@ static bool has_passed(uint64_t since, uint64_t now, uint32_t limit_in_seconds)
     return since && limit_in_seconds && now >= since + limit_in_seconds * SECOND;
 }
 
-bool waiting_start_atomic(struct endpoint *endpoint, unsigned remote_adapter)
+bool outage_start_atomic(struct endpoint *endpoint, unsigned remote_adapter)
 {
     struct atomic_wait *wait = &backlog_of(endpoint)->atomic_wait;
 
@@ -91,7 +91,7 @@ bool waiting_start_atomic(struct endpoint *endpoint, unsigned remote_adapter)
     return true;
 }
 
-void waiting_end_atomic(struct endpoint *endpoint)
+void outage_end_atomic(struct endpoint *endpoint)
 {
     struct atomic_wait *wait = &backlog_of(endpoint)->atomic_wait;
     char ends[ENDPOINT_TEXT_SIZE];
@@ -125,17 +125,17 @@ static void review_atomic(struct endpoint *endpoint, uint64_t now)
 
 static void ask_for_address(struct endpoint *endpoint, uint64_t again_at)
 {
-    const struct transport_host *host = &endpoint->transport->host;
+    const struct transport_client *client = &endpoint->transport->client;
     const struct address *known = peer_of(endpoint)->address;
     char key[WIRE_MAX_KEY];
 
     contact_of(endpoint)->refresh_at = again_at;
-    if (!host->refresh(host->context, endpoint_name(endpoint),
-                       wire_edition_key(known->nonce, known->edition + 1, key)))
+    if (!client->refresh(client->context, endpoint_name(endpoint),
+                         wire_address_key(known->nonce, known->version + 1, key)))
         contact_of(endpoint)->refresh_at = 0;
 }
 
-void waiting_review(struct endpoint *endpoint)
+void outage_review(struct endpoint *endpoint)
 {
     struct transport *transport = endpoint->transport;
     const struct config *config = &transport->config;
@@ -164,7 +164,7 @@ void waiting_review(struct endpoint *endpoint)
     if (waited > PORT_DOUBT && now - transport->ports_seen_at > PORT_DOUBT)
         for (unsigned i = 0; i < transport->rail_count; i++)
             rail_suspect(&transport->rails[i]);
-    if (now >= contact->refresh_at && transport->host.refresh)
+    if (now >= contact->refresh_at && transport->client.refresh)
         ask_for_address(endpoint, now + MIN(waited / 2, LONGEST_REFRESH_PAUSE));
     if (contact->reported_waiting || endpoint_is_over(endpoint) ||
         waited < (contact->was_connected || !has_port ? QUIET_AFTER_FAULT : QUIET_AT_FIRST_CONTACT))

@@ -6,15 +6,15 @@
 #include "btl/peer/endpoint.h"
 
 /* The stream is wanted, or has moved, come or gone. */
-void waiting_note_stream(struct endpoint *endpoint);
+void outage_note_primary_conn(struct endpoint *endpoint);
 /* The errno of an attempt to open or connect a channel, or 0. */
-void waiting_note_setup(struct endpoint *endpoint, const struct path *path, int error);
+void outage_note_setup(struct endpoint *endpoint, const struct path *path, int error);
 /* One of our own ports has a new address. */
-void waiting_note_move(struct endpoint *endpoint);
+void outage_note_move(struct endpoint *endpoint);
 /* Called in each round of probing. */
-void waiting_review(struct endpoint *endpoint);
+void outage_review(struct endpoint *endpoint);
 /* Returns whether the wait is new. connect.c seeks the link. */
-bool waiting_start_atomic(struct endpoint *endpoint, unsigned remote_adapter);
-void waiting_end_atomic(struct endpoint *endpoint);
+bool outage_start_atomic(struct endpoint *endpoint, unsigned remote_adapter);
+void outage_end_atomic(struct endpoint *endpoint);
 
 #endif

@@ -10,7 +10,7 @@
 #define LONGEST_PAUSE_WORKING (2 * SECOND)
 /* For this long, a handshake is trusted to finish, and no rival to it is started. */
 #define HANDSHAKE_TIME (250 * MILLISECOND)
-enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8, RETRIALS = 3 };
+enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8, MAX_BEST_PATH_RETRIES = 3 };
 
 struct rails_in_use {
     unsigned local, remote; /* a bit for each */
@@ -21,19 +21,19 @@ static struct rails_in_use rails_in_use(const struct endpoint *endpoint, bool co
 {
     uint64_t now = transport_now(endpoint->transport);
     struct rails_in_use used = {0};
-    struct link *link;
+    struct rail_pair *pair;
 
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
-        if (!link_is_ready(link) &&
-            !(count_handshakes && link->channel && now - link->changed_at < HANDSHAKE_TIME))
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry) {
+        if (!rail_pair_is_ready(pair) &&
+            !(count_handshakes && pair->conn && now - pair->changed_at < HANDSHAKE_TIME))
             continue;
 
         /* A near rail that is linked only to a far one is still free for a better partner. */
-        bool is_near = path_is_near(endpoint, &link->path);
-        if (is_near || !(path_local(endpoint, &link->path)->flags & RAIL_NEAR))
-            used.local |= 1u << link->path.local_rail;
-        if (is_near || !(path_remote(endpoint, &link->path)->flags & RAIL_NEAR))
-            used.remote |= 1u << link->path.remote_rail;
+        bool is_near = path_is_near(endpoint, &pair->path);
+        if (is_near || !(path_local(endpoint, &pair->path)->flags & RAIL_NEAR))
+            used.local |= 1u << pair->path.local_rail;
+        if (is_near || !(path_remote(endpoint, &pair->path)->flags & RAIL_NEAR))
+            used.remote |= 1u << pair->path.remote_rail;
         used.any = true;
         used.any_near |= is_near;
     }
@@ -62,9 +62,9 @@ static bool wants_path(const struct endpoint *endpoint, const struct path *path,
 
 static bool has_worked(const struct endpoint *endpoint, const struct path *path)
 {
-    const struct link *link = link_find(endpoint, path);
+    const struct rail_pair *pair = rail_pair_find(endpoint, path);
 
-    return link && link->was_ready && path_equal(&link->path, path);
+    return pair && pair->was_ready && path_equal(&pair->path, path);
 }
 
 static uint64_t preference(const struct endpoint *endpoint, const struct path *path,
@@ -74,7 +74,7 @@ static uint64_t preference(const struct endpoint *endpoint, const struct path *p
     bool is_free = !(used->remote >> path->remote_rail & 1);
 
     return (uint64_t)works << 63 | (uint64_t)is_free << 62 |
-           (uint64_t)has_worked(endpoint, path) << 61 | path_rank(endpoint, path);
+           (uint64_t)has_worked(endpoint, path) << 61 | path_score(endpoint, path);
 }
 
 /* Fills `paths` with those worth trying from the rail, the best first. */
@@ -85,12 +85,12 @@ static unsigned candidates(const struct endpoint *endpoint, unsigned rail,
 
     for (unsigned i = 0; i < found; i++) {
         struct path path = paths[i];
-        const struct link *link = link_find(endpoint, &path);
+        const struct rail_pair *pair = rail_pair_find(endpoint, &path);
 
         /* Sharing the peer's rail gains too little to risk the lookup of an unlikely neighbour. */
         if ((used->remote >> path.remote_rail & 1) && !path_in_one_subnet(endpoint, &path))
             continue;
-        if ((link && link_is_ready(link)) || !wants_path(endpoint, &path, used))
+        if ((pair && rail_pair_is_ready(pair)) || !wants_path(endpoint, &path, used))
             continue;
         paths[count] = path;
         if (preference(endpoint, &path, used) > preference(endpoint, &paths[0], used)) {
@@ -102,7 +102,7 @@ static unsigned candidates(const struct endpoint *endpoint, unsigned rail,
     return count;
 }
 
-void connect_probe(struct endpoint *endpoint, const struct path *path, enum path_trust trust)
+void path_search_probe(struct endpoint *endpoint, const struct path *path, enum path_trust trust)
 {
     endpoint_send_packet(endpoint, &(struct packet){.type = PACKET_PING, .path = *path}, trust);
 }
@@ -113,50 +113,55 @@ void connect_probe(struct endpoint *endpoint, const struct path *path, enum path
  * count, as a peer that wakes answers many old guesses at once.
  */
 static bool retry_best_path(struct endpoint *endpoint, const struct path *answered,
-                            uint8_t retrials)
+                            uint8_t best_path_retries)
 {
     struct rails_in_use used = rails_in_use(endpoint, false);
-    struct packet ping = {.type = PACKET_PING, .path = *answered, .retrials = retrials + 1};
+    struct packet ping = {
+        .type = PACKET_PING, .path = *answered, .best_path_retries = best_path_retries + 1};
     struct path paths[MAX_PATHS_FROM_RAIL];
 
-    if (retrials >= RETRIALS || candidates(endpoint, answered->local_rail, &used, paths) == 0 ||
+    if (best_path_retries >= MAX_BEST_PATH_RETRIES ||
+        candidates(endpoint, answered->local_rail, &used, paths) == 0 ||
         path_equal(&paths[0], answered))
         return false;
 
-    struct link *best = link_find(endpoint, &paths[0]);
-    if (best && best->channel && path_equal(&best->path, &paths[0]))
-        link_repeat(best, PATH_LIKELY);
+    struct rail_pair *best = rail_pair_find(endpoint, &paths[0]);
+    if (best && best->conn && path_equal(&best->path, &paths[0]))
+        handshake_repeat(best, PATH_PREFERRED);
     else
-        connect_probe(endpoint, &paths[0], PATH_LIKELY);
-    endpoint_send_packet(endpoint, &ping, PATH_HEARD);
+        path_search_probe(endpoint, &paths[0], PATH_PREFERRED);
+    endpoint_send_packet(endpoint, &ping, PATH_CONFIRMED);
     return true;
 }
 
-static void take_answered_path(struct endpoint *endpoint, const struct path *path, uint8_t retrials)
+static void take_answered_path(struct endpoint *endpoint, const struct path *path,
+                               uint8_t best_path_retries)
 {
     struct rails_in_use used = rails_in_use(endpoint, true);
-    struct link *link = link_find(endpoint, path);
+    struct rail_pair *pair = rail_pair_find(endpoint, path);
 
-    if (link && link_is_ready(link))
+    if (pair && rail_pair_is_ready(pair))
         return;
-    if (link && link->channel && path_equal(&link->path, path))
-        link_repeat(link, PATH_HEARD);
-    else if (wants_path(endpoint, path, &used) && !retry_best_path(endpoint, path, retrials))
-        link_request(endpoint, path, PATH_HEARD);
+    if (pair && pair->conn && path_equal(&pair->path, path))
+        handshake_repeat(pair, PATH_CONFIRMED);
+    else if (wants_path(endpoint, path, &used) &&
+             !retry_best_path(endpoint, path, best_path_retries))
+        handshake_request(endpoint, path, PATH_CONFIRMED);
 }
 
-void connect_receive(struct endpoint *endpoint, const struct packet *packet)
+void path_search_receive(struct endpoint *endpoint, const struct packet *packet)
 {
     if (packet->type == PACKET_PING) {
-        struct packet pong = {
-            .type = PACKET_PONG, .path = packet->path, .retrials = packet->retrials};
+        struct packet pong = {.type = PACKET_PONG,
+                              .path = packet->path,
+                              .best_path_retries = packet->best_path_retries};
 
-        endpoint_send_packet(endpoint, &pong, PATH_HEARD);
+        endpoint_send_packet(endpoint, &pong, PATH_CONFIRMED);
         return;
     }
-    alternates_take_answered_path(endpoint, &packet->path);
-    take_answered_path(endpoint, &packet->path, packet->retrials);
-    connect_soon(endpoint);
+    apm_take_answered_path(endpoint, &packet->path);
+    take_answered_path(endpoint, &packet->path, packet->best_path_retries);
+    path_search_schedule(endpoint);
 }
 
 /* One handshake from the rail at a time; every other one, by chance, over a path of lower rank. */
@@ -165,13 +170,13 @@ static void try_without_probing(struct endpoint *endpoint, const struct path *pa
     struct rails_in_use used = rails_in_use(endpoint, true);
     uint64_t draw = async_random(endpoint->transport->base);
     bool guesses = contact_of(endpoint)->round >= GUESS_FROM_ROUND && draw % 2;
-    struct link *link;
+    struct rail_pair *pair;
 
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry)
-        if (link->channel && !link_is_ready(link) && link->path.local_rail == paths->local_rail)
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry)
+        if (pair->conn && !rail_pair_is_ready(pair) && pair->path.local_rail == paths->local_rail)
             return;
     if (wants_path(endpoint, paths, &used))
-        link_request(endpoint, &paths[guesses ? draw / 2 % count : 0], PATH_LIKELY);
+        handshake_request(endpoint, &paths[guesses ? draw / 2 % count : 0], PATH_PREFERRED);
 }
 
 /* The best path in every round; the others in turn, once it has had time to answer. */
@@ -191,25 +196,25 @@ static void probe_rail(struct endpoint *endpoint, unsigned rail, const struct ra
         take_answered_path(endpoint, &paths[0], 0);
         return;
     }
-    connect_probe(endpoint, &paths[0], PATH_LIKELY);
+    path_search_probe(endpoint, &paths[0], PATH_PREFERRED);
 
     /* On Ethernet a wrong guess blocks, which a working stream should not pay for. */
-    bool is_content =
-        endpoint->stream && paths[0].gid_kind != GID_INFINIBAND && has_worked(endpoint, &paths[0]);
+    bool is_content = endpoint->primary_conn && paths[0].gid_kind != GID_INFINIBAND &&
+                      has_worked(endpoint, &paths[0]);
     if (count > 1 && round >= GUESS_FROM_ROUND && !is_content)
-        connect_probe(endpoint, &paths[1 + round % (count - 1)], PATH_GUESSED);
+        path_search_probe(endpoint, &paths[1 + round % (count - 1)], PATH_SPECULATIVE);
 }
 
 /* Returns whether anything is still sought. */
-static bool seek_links(struct endpoint *endpoint)
+static bool seek_conns(struct endpoint *endpoint)
 {
     struct rails_in_use used = rails_in_use(endpoint, false);
     bool has_atomic = backlog_of(endpoint)->atomic_wait.since, seeking = has_atomic;
-    struct link *link;
+    struct rail_pair *pair;
 
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
-        if (link->channel && !link_is_ready(link)) {
-            link_repeat(link, PATH_LIKELY);
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry) {
+        if (pair->conn && !rail_pair_is_ready(pair)) {
+            handshake_repeat(pair, PATH_PREFERRED);
             seeking = true;
         }
     }
@@ -233,17 +238,17 @@ static void tend(struct endpoint *endpoint)
     if (peer_of(endpoint)->address_is_stale)
         endpoint_renew_address(endpoint);
 
-    bool unfinished = seek_links(endpoint);
-    unfinished |= alternates_tend(endpoint);
-    unfinished |= links_improve_stream(endpoint);
-    waiting_review(endpoint);
+    bool unfinished = seek_conns(endpoint);
+    unfinished |= apm_run_round(endpoint);
+    unfinished |= repair_improve_primary_conn(endpoint);
+    outage_review(endpoint);
     contact->round++;
     if (unfinished)
-        connect_soon(endpoint);
+        path_search_schedule(endpoint);
     /* A settled peer keeps little, as there can be very many. */
     if (!contact->is_timed) {
-        connect_stop(endpoint);
-        path_handles_trim(endpoint);
+        path_search_stop(endpoint);
+        ah_cache_trim(endpoint);
     }
 }
 
@@ -256,7 +261,7 @@ static void leave_queue(struct endpoint *endpoint)
     peer->is_paced = false;
 }
 
-void connect_stop(struct endpoint *endpoint)
+void path_search_stop(struct endpoint *endpoint)
 {
     struct contact *contact = contact_of(endpoint);
 
@@ -269,12 +274,12 @@ void connect_stop(struct endpoint *endpoint)
 static bool is_crowded(const struct transport *transport)
 {
     for (unsigned i = 0; i < transport->rail_count; i++)
-        if (datagram_is_crowded(&transport->rails[i]))
+        if (ud_is_crowded(&transport->rails[i]))
             return true;
     return false;
 }
 
-void connect_resume(struct transport *transport, unsigned at_least)
+void path_search_resume(struct transport *transport, unsigned at_least)
 {
     for (struct peer *peer;
          (peer = TAILQ_FIRST(&transport->paced)) && (at_least > 0 || !is_crowded(transport));
@@ -293,7 +298,7 @@ static void take_turn(void *argument)
     if (!peer->is_paced)
         TAILQ_INSERT_TAIL(&endpoint->transport->paced, peer, paced_entry);
     peer->is_paced = true;
-    connect_resume(endpoint->transport, 0);
+    path_search_resume(endpoint->transport, 0);
 }
 
 static void start_timer(struct endpoint *endpoint, uint64_t delay)
@@ -309,18 +314,18 @@ static void start_timer(struct endpoint *endpoint, uint64_t delay)
     async_timer_start(base, contact->timer, delay);
 }
 
-void connect_soon(struct endpoint *endpoint)
+void path_search_schedule(struct endpoint *endpoint)
 {
     struct contact *contact = contact_of(endpoint);
     uint64_t pause = MIN(FIRST_PAUSE << MIN(contact->round, (unsigned)LAST_DOUBLING),
-                         endpoint->stream ? LONGEST_PAUSE_WORKING : LONGEST_PAUSE_WAITING);
+                         endpoint->primary_conn ? LONGEST_PAUSE_WORKING : LONGEST_PAUSE_WAITING);
 
     /* The jitter keeps many ranks from calling on one sleeper in step. */
     if (!contact->is_timed)
         start_timer(endpoint, pause - async_random(endpoint->transport->base) % (pause / 2));
 }
 
-void connect_hurry(struct endpoint *endpoint)
+void path_search_restart(struct endpoint *endpoint)
 {
     if (!contact_of(endpoint)->is_wanted)
         return;
@@ -337,13 +342,13 @@ static void request_best_path(struct endpoint *endpoint)
 
     for (unsigned rail = 0; rail < endpoint->transport->rail_count; rail++) {
         if (candidates(endpoint, rail, &none, paths) == 0 ||
-            (found && path_rank(endpoint, &paths[0]) <= path_rank(endpoint, &best)))
+            (found && path_score(endpoint, &paths[0]) <= path_score(endpoint, &best)))
             continue;
         best = paths[0];
         found = true;
     }
     if (found)
-        link_request(endpoint, &best, PATH_LIKELY);
+        handshake_request(endpoint, &best, PATH_PREFERRED);
 }
 
 void endpoint_connect(struct endpoint *endpoint, bool all_rails)
@@ -354,29 +359,29 @@ void endpoint_connect(struct endpoint *endpoint, bool all_rails)
         return;
     if (!contact->is_wanted) {
         contact->is_wanted = true;
-        waiting_note_stream(endpoint);
+        outage_note_primary_conn(endpoint);
         if (peer_of(endpoint)->address_is_stale)
             endpoint_renew_address(endpoint);
-        if (SLIST_EMPTY(&contact->links))
+        if (SLIST_EMPTY(&contact->pairs))
             request_best_path(endpoint);
-        connect_soon(endpoint);
+        path_search_schedule(endpoint);
     }
     if (all_rails && !contact->wants_all_rails) {
         contact->wants_all_rails = true;
-        connect_hurry(endpoint);
+        path_search_restart(endpoint);
     }
 }
 
-static void explain_choice(const struct channel *channel)
+static void explain_choice(const struct conn *conn)
 {
-    const struct endpoint *endpoint = channel->endpoint;
+    const struct endpoint *endpoint = conn->endpoint;
     const struct transport *transport = endpoint->transport;
-    const struct path *chosen = &channel->path;
+    const struct path *chosen = &conn->path;
     struct path paths[MAX_PATHS_FROM_RAIL];
     char text[PATH_TEXT_SIZE];
 
     log_verbose(&transport->log, "connected %s, MTU %d, timeout %u",
-                path_describe(endpoint, chosen, text), 128 << channel->mtu, channel->timeout);
+                path_describe(endpoint, chosen, text), 128 << conn->mtu, conn->timeout);
     for (unsigned rail = 0; rail < transport->rail_count; rail++)
         for (unsigned count = paths_from(endpoint, rail, paths), i = 0; i < count; i++)
             if (!path_equal(&paths[i], chosen) && paths[i].lid_offset == 0)
@@ -385,13 +390,13 @@ static void explain_choice(const struct channel *channel)
                             path_drawback(endpoint, &paths[i], chosen));
 }
 
-void connect_note_ready(struct channel *channel)
+void path_search_note_ready(struct conn *conn)
 {
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
 
     contact_of(endpoint)->is_wanted = contact_of(endpoint)->was_connected = true;
     contact_of(endpoint)->round = 0;
     start_timer(endpoint, FIRST_PAUSE);
     if (endpoint->transport->log.level >= LOG_LEVEL_VERBOSE)
-        explain_choice(channel);
+        explain_choice(conn);
 }

@@ -18,22 +18,22 @@ struct transport {
     /* Every progress call reads these. */
     bool in_progress;
     bool has_work; /* chores are due, or one of the two lists below is not empty */
-    bool chores_due;
+    bool tick_is_due;
     uint8_t busy_calls, ring_count;
     struct async_base *base;
     struct adapter *polled[MAX_RAILS + 1];        /* ends with NULL */
     struct endpoint *ring_writers[MAX_RINGS + 1]; /* likewise */
 
     struct buffer_pool small_buffers, large_buffers;
-    struct transport_host host;
+    struct transport_client client;
     uint64_t counters[COUNTER_COUNT];
     uint64_t inline_ring_sends; /* of the fast path, which has time for only one counter */
 
     STAILQ_HEAD(, endpoint) runnable;
     STAILQ_HEAD(, transfer) finished_transfers;
-    async_id chore_timer;
-    STAILQ_HEAD(, endpoint) watched; /* visited by the chores */
-    TAILQ_HEAD(, channel) draining;
+    async_id tick_timer;
+    STAILQ_HEAD(, endpoint) tick_list; /* visited by the chores */
+    TAILQ_HEAD(, conn) draining;
     TAILQ_HEAD(, peer) paced; /* wait for their round of probing */
 
     unsigned adapter_count, rail_count;
@@ -44,7 +44,7 @@ struct transport {
     struct address *address;
     uint64_t name;
 
-    struct pool endpoint_pool, piece_pool;
+    struct pool endpoint_pool, frag_pool;
     LIST_HEAD(, peer) peers;
     void *peers_by_name;
     LIST_HEAD(, region) regions;
@@ -54,36 +54,36 @@ struct transport {
     async_id cm_watch;
     uint64_t resolver_failed_at, resolver_cost; /* of the last address handle that failed */
     uint64_t memlock_limit;
-    char *shared_folder;
+    char *session_dir;
     uint64_t notices_since;
     unsigned notice_count, peer_count;
     bool shutting_down, hardware_atomics, lacks_cm, has_used_rc, has_used_xrc;
     struct log log;
     struct config config;
     uint32_t key_mask; /* random, and laid over the channel keys that peers are given */
-    struct idmap channel_keys, region_keys;
+    struct idmap conn_keys, region_keys;
 };
 
 /* What a work request's id holds: a key or generation, a position or index, and one of these. */
-enum work_type { WORK_SEND, WORK_RECEIVE, WORK_DATAGRAM_SEND, WORK_DATAGRAM_RECEIVE };
-enum { WORK_INDEX_MASK = (1 << 30) - 1 };
+enum wr_type { WR_SEND, WR_RECV, WR_UD_SEND, WR_UD_RECV };
+enum { WR_INDEX_MASK = (1 << 30) - 1 };
 
-static inline uint64_t work_id(enum work_type type, uint32_t key, uint32_t index)
+static inline uint64_t wr_id_make(enum wr_type type, uint32_t key, uint32_t index)
 {
     return (uint64_t)key << 32 | (uint32_t)(index << 2) | type;
 }
 
-static inline enum work_type work_type_of(uint64_t id)
+static inline enum wr_type wr_id_type(uint64_t id)
 {
     return id & 3;
 }
 
-static inline uint32_t work_key_of(uint64_t id)
+static inline uint32_t wr_id_key(uint64_t id)
 {
     return id >> 32;
 }
 
-static inline uint32_t work_index_of(uint64_t id)
+static inline uint32_t wr_id_index(uint64_t id)
 {
     return (uint32_t)id >> 2;
 }

@@ -17,11 +17,11 @@ enum {
     IWARP_RECEIVE_DEPTH = 48,
     FEWEST_DATAGRAMS = 64,
     MOST_DATAGRAMS = 1024,
-    MAX_PIECES = 1024,
+    MAX_FRAGS = 1024,
     FEWEST_PEERS = 16,     /* room for some that are spawned later */
     MOST_PEERS = 4096,     /* beyond these, the completion queue grows no more */
     COMPLETION_SIZE = 128, /* the usual 64 bytes, and a driver may round the count up to double */
-    IWARP_LANDMARK_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
+    IWARP_FLUSH_MR_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
 };
 #define REOPEN_INTERVAL (200 * MILLISECOND)
 
@@ -40,10 +40,9 @@ static void choose_sizes(struct adapter *adapter)
 
     adapter->send_depth = within(SEND_DEPTH, limits->max_qp_wr, quarter / 2);
     /* When many call on one rank, each datagram that finds no receive is sent again and again. */
-    adapter->datagram_depth =
-        within(MAX(peers * MOST_DATAGRAMS / MOST_PEERS, (uint64_t)FEWEST_DATAGRAMS),
-               limits->max_qp_wr, quarter / 2 / limits->phys_port_cnt);
-    adapter->max_pieces = within(MAX_PIECES, MAX_PIECES, quarter / 2);
+    adapter->ud_depth = within(MAX(peers * MOST_DATAGRAMS / MOST_PEERS, (uint64_t)FEWEST_DATAGRAMS),
+                               limits->max_qp_wr, quarter / 2 / limits->phys_port_cnt);
+    adapter->max_frags = within(MAX_FRAGS, MAX_FRAGS, quarter / 2);
     if (adapter->abilities.has_srq) {
         uint64_t affordable = transport_pin_share(transport) / LARGE_BUFFER_SIZE;
 
@@ -71,8 +70,8 @@ static void choose_sizes(struct adapter *adapter)
      */
     uint64_t pooled = transport->small_buffers.ceiling + transport->large_buffers.ceiling;
     uint64_t sends = MIN(peers * limits->phys_port_cnt * adapter->send_depth,
-                         pooled + adapter->max_pieces + 8 * peers);
-    uint64_t datagrams = 2 * adapter->datagram_depth * limits->phys_port_cnt;
+                         pooled + adapter->max_frags + 8 * peers);
+    uint64_t datagrams = 2 * adapter->ud_depth * limits->phys_port_cnt;
     /* An overrun costs a reopening of the adapter, which beats not starting. */
     sends = MIN(sends, MAX(transport_pin_share(transport) / COMPLETION_SIZE, pooled));
     adapter->cq_size = MIN(sends + receives + datagrams, (uint64_t)limits->max_cqe);
@@ -104,13 +103,13 @@ static void choose_polled(struct transport *transport)
     bool any_in_use = false;
 
     for (unsigned i = 0; i < transport->adapter_count; i++)
-        any_in_use |= transport->adapters[i].channel_count > 0;
+        any_in_use |= transport->adapters[i].conn_count > 0;
 
     struct adapter **polled = transport->polled;
     for (unsigned i = 0; i < transport->adapter_count; i++) {
         struct adapter *adapter = &transport->adapters[i];
 
-        if (adapter_is_open(adapter) && (adapter->channel_count > 0 || (!any_in_use && i == 0)))
+        if (adapter_is_open(adapter) && (adapter->conn_count > 0 || (!any_in_use && i == 0)))
             *polled++ = adapter;
     }
     while (polled < transport->polled + MAX_RAILS)
@@ -166,12 +165,11 @@ bool adapter_start(struct adapter *adapter)
     if (!buffer_pools_start(adapter))
         return false;
 
-    unsigned access = adapter->abilities.is_iwarp ? IWARP_LANDMARK_ACCESS : IBV_ACCESS_LOCAL_WRITE;
-    if (!adapter->landmark &&
-        !(adapter->landmark = region_allocate(adapter->transport, 2, access, adapter)))
+    unsigned access = adapter->abilities.is_iwarp ? IWARP_FLUSH_MR_ACCESS : IBV_ACCESS_LOCAL_WRITE;
+    if (!adapter->flush_mr &&
+        !(adapter->flush_mr = region_allocate(adapter->transport, 2, access, adapter)))
         return false;
-    if (adapter->abilities.has_srq &&
-        !(adapter->shared_receives = receive_queue_open(adapter, NULL)))
+    if (adapter->abilities.has_srq && !(adapter->shared_receives = recv_queue_open(adapter, NULL)))
         return false;
     adapter->state = ADAPTER_STARTED;
     return true;
@@ -183,13 +181,13 @@ void adapter_close(struct adapter *adapter)
     choose_polled(adapter->transport);
     for (struct rail *rail = NULL; (rail = adapter_next_rail(adapter, rail));) {
         rail->connector->close(rail);
-        parking_clear(rail, true);
+        qp_reaper_run(rail, true);
     }
     if (adapter->shared_receives)
-        receive_queue_close(adapter->shared_receives);
+        recv_queue_close(adapter->shared_receives);
     xrc_close_domain(adapter);
-    if (adapter->landmark)
-        region_close(adapter->transport, adapter->landmark);
+    if (adapter->flush_mr)
+        region_close(adapter->transport, adapter->flush_mr);
     regions_unpin(adapter);
     if (adapter->events)
         async_device_remove(adapter->events);
@@ -200,7 +198,7 @@ void adapter_close(struct adapter *adapter)
     if (adapter->context)
         ibv_close_device(adapter->context);
     adapter->shared_receives = NULL;
-    adapter->landmark = NULL;
+    adapter->flush_mr = NULL;
     adapter->events = NULL;
     adapter->cq = NULL;
     adapter->pd = NULL;
@@ -211,7 +209,7 @@ void adapter_fail(struct adapter *adapter, const char *cause)
 {
     if (!adapter_is_open(adapter))
         return;
-    if (adapter->channel_count > 0)
+    if (adapter->conn_count > 0)
         transport_report(adapter->transport, "%s failed (%s). It will be opened again.",
                          adapter->name, cause);
     adapter->state = ADAPTER_FAILED;
@@ -220,15 +218,15 @@ void adapter_fail(struct adapter *adapter, const char *cause)
         rail_query(rail);
 }
 
-void adapter_chores(struct adapter *adapter)
+void adapter_tick(struct adapter *adapter)
 {
     if (adapter_is_open(adapter)) {
-        trunks_chores(adapter);
+        xrc_stalls_tick(adapter);
         return;
     }
 
     uint64_t now = transport_now(adapter->transport);
-    if (adapter->state == ADAPTER_FAILED && adapter->channel_count == 0)
+    if (adapter->state == ADAPTER_FAILED && adapter->conn_count == 0)
         adapter_close(adapter);
     if (adapter->state == ADAPTER_CLOSED && now >= adapter->reopen_at) {
         adapter->reopen_at = now + REOPEN_INTERVAL;
@@ -237,9 +235,9 @@ void adapter_chores(struct adapter *adapter)
     }
 }
 
-void adapter_count_channel(struct adapter *adapter, int change)
+void adapter_count_conn(struct adapter *adapter, int change)
 {
-    adapter->channel_count += change;
+    adapter->conn_count += change;
     choose_polled(adapter->transport);
 }
 

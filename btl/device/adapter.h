@@ -26,14 +26,14 @@ enum atomic_support {
 struct adapter {
     struct ibv_cq *cq;
     struct transport *transport;
-    struct receive_queue *shared_receives; /* NULL: each channel has its own */
+    struct recv_queue *shared_receives; /* NULL: each channel has its own */
     uint8_t index;
     enum adapter_state state;
     uint32_t generation;     /* of its memory keys: rises each time it is opened */
-    struct region *landmark; /* we read into its second byte; on iWARP, peers read its first */
-    unsigned channel_count, piece_count;
+    struct region *flush_mr; /* we read into its second byte; on iWARP, peers read its first */
+    unsigned conn_count, frag_count;
     /* The sizes of its queues, within what the device allows. */
-    unsigned send_depth, receive_depth, receive_ceiling, datagram_depth, max_pieces, cq_size;
+    unsigned send_depth, receive_depth, receive_ceiling, ud_depth, max_frags, cq_size;
     unsigned window; /* how many messages a peer may send ahead */
     enum atomic_support atomic_support;
     unsigned atomic_tests;
@@ -43,8 +43,8 @@ struct adapter {
     bool uses_xrc;
     struct ibv_xrcd *xrc_domain;
     int xrc_file;
-    LIST_HEAD(, trunk) trunks;
-    uint64_t trunks_due_at;
+    LIST_HEAD(, xrc_send_qp) xrc_send_qps;
+    uint64_t xrc_stalls_due_at;
     struct async_device *events;
     struct device_abilities abilities;
     char name[IBV_SYSFS_NAME_MAX];
@@ -59,9 +59,9 @@ bool adapter_start(struct adapter *adapter);
 void adapter_close(struct adapter *adapter);
 
 void adapter_fail(struct adapter *adapter, const char *cause);
-void adapter_chores(struct adapter *adapter);
+void adapter_tick(struct adapter *adapter);
 /* Keeps the list of adapters that every progress call polls. */
-void adapter_count_channel(struct adapter *adapter, int change);
+void adapter_count_conn(struct adapter *adapter, int change);
 /* Its rails in turn, from NULL to NULL. */
 struct rail *adapter_next_rail(const struct adapter *adapter, struct rail *rail);
 void adapter_handle_event(void *argument, const struct async_event *event);

@@ -16,7 +16,7 @@ static bool connect_to_itself(struct ibv_qp *qp, const struct rail *rail)
     const struct transport *transport = rail->adapter->transport;
     const struct gid *gid = &rail->port.gids[0].gid;
     const struct path path = {rail->index, rail->index, 0, gid->kind, gid->value, gid->value};
-    const struct queue_pair_link link = {
+    const struct qp_connect_attr pair = {
         .path = path_attributes_to(transport, &path, &rail->published->address),
         .remote_qpn = qp->qp_num,
         .mtu = IBV_MTU_256,
@@ -25,8 +25,8 @@ static bool connect_to_itself(struct ibv_qp *qp, const struct rail *rail)
         .timeout = TIMEOUT,
     };
 
-    return queue_pair_init(qp, rail->number, rail->port.pkey_index, true) == 0 &&
-           queue_pair_connect(qp, &link) == 0;
+    return qp_init(qp, rail->number, rail->port.pkey_index, true) == 0 &&
+           qp_connect(qp, &pair) == 0;
 }
 
 static enum atomic_support add_one(struct ibv_qp *qp, const struct ibv_mr *mr)
@@ -41,18 +41,17 @@ static enum atomic_support add_one(struct ibv_qp *qp, const struct ibv_mr *mr)
             .send_flags = IBV_SEND_SIGNALED,
             .wr.atomic = {.remote_addr = (uintptr_t)words, .compare_add = 1, .rkey = mr->rkey},
         };
-    struct ibv_wc completion;
+    struct ibv_wc wc;
     int count = 0;
 
     words[0] = INITIAL_VALUE;
     if (ibv_post_send(qp, &request, &bad) != 0)
         return ATOMIC_SUPPORT_NONE;
-    for (int i = 0; i < MOST_POLLS && !(count = ibv_poll_cq(qp->send_cq, 1, &completion)); i++)
+    for (int i = 0; i < MOST_POLLS && !(count = ibv_poll_cq(qp->send_cq, 1, &wc)); i++)
         sched_yield();
-    if (count <= 0 || completion.status == IBV_WC_RETRY_EXC_ERR ||
-        completion.status == IBV_WC_WR_FLUSH_ERR)
+    if (count <= 0 || wc.status == IBV_WC_RETRY_EXC_ERR || wc.status == IBV_WC_WR_FLUSH_ERR)
         return ATOMIC_SUPPORT_UNKNOWN;
-    if (completion.status != IBV_WC_SUCCESS || words[0] != INITIAL_VALUE + 1)
+    if (wc.status != IBV_WC_SUCCESS || words[0] != INITIAL_VALUE + 1)
         return ATOMIC_SUPPORT_NONE;
     if (words[1] == INITIAL_VALUE)
         return ATOMIC_SUPPORT_NATIVE;
@@ -102,18 +101,18 @@ enum atomic_support atomic_support_of(struct adapter *adapter)
     return adapter->atomic_support;
 }
 
-bool atomic_can_be_issued(struct channel *channel)
+bool atomic_can_be_issued(struct conn *conn)
 {
-    enum atomic_support support = atomic_support_of(channel->adapter);
+    enum atomic_support support = atomic_support_of(conn->adapter);
 
-    if (support == ATOMIC_SUPPORT_NONE || channel->max_reads == 0)
-        endpoint_give_up(channel->endpoint,
+    if (support == ATOMIC_SUPPORT_NONE || conn->max_reads == 0)
+        endpoint_give_up(conn->endpoint,
                          "the peer serves atomics in hardware, and %s cannot issue them. Set "
                          "btl_verbs_atomics=messages for the whole job.",
-                         rail_name(channel->rail));
+                         rail_name(conn->rail));
     else if (support == ATOMIC_SUPPORT_UNKNOWN)
-        endpoint_watch(channel->endpoint);
-    return support != ATOMIC_SUPPORT_UNKNOWN && !endpoint_is_over(channel->endpoint);
+        endpoint_request_tick(conn->endpoint);
+    return support != ATOMIC_SUPPORT_UNKNOWN && !endpoint_is_over(conn->endpoint);
 }
 
 void atomic_copy_result(const struct adapter *adapter, const void *result, void *local)

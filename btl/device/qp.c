@@ -1,6 +1,6 @@
 #include "btl/device/qp.h"
 
-int queue_pair_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool allow_atomics)
+int qp_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool allow_atomics)
 {
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_INIT,
@@ -15,22 +15,22 @@ int queue_pair_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool a
                          IBV_QP_STATE | partition | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
-int queue_pair_connect(struct ibv_qp *qp, const struct queue_pair_link *link)
+int qp_connect(struct ibv_qp *qp, const struct qp_connect_attr *pair)
 {
     struct ibv_qp_attr receiving = {
         .qp_state = IBV_QPS_RTR,
-        .ah_attr = link->path,
-        .path_mtu = link->mtu,
-        .dest_qp_num = link->remote_qpn,
-        .rq_psn = link->remote_psn,
-        .max_dest_rd_atomic = link->reads_in,
-        .min_rnr_timer = link->min_rnr_timer,
+        .ah_attr = pair->path,
+        .path_mtu = pair->mtu,
+        .dest_qp_num = pair->remote_qpn,
+        .rq_psn = pair->remote_psn,
+        .max_dest_rd_atomic = pair->reads_in,
+        .min_rnr_timer = pair->min_rnr_timer,
     };
     struct ibv_qp_attr sending = {
         .qp_state = IBV_QPS_RTS,
-        .sq_psn = link->local_psn,
-        .max_rd_atomic = link->reads_out,
-        .timeout = link->timeout,
+        .sq_psn = pair->local_psn,
+        .max_rd_atomic = pair->reads_out,
+        .timeout = pair->timeout,
         .retry_cnt = RETRY_COUNT,
         .rnr_retry = RNR_RETRY_FOR_EVER,
     };
@@ -44,14 +44,14 @@ int queue_pair_connect(struct ibv_qp *qp, const struct queue_pair_link *link)
                                      IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
 }
 
-int queue_pair_enter(struct ibv_qp *qp, enum ibv_qp_state state)
+int qp_enter(struct ibv_qp *qp, enum ibv_qp_state state)
 {
     struct ibv_qp_attr attributes = {.qp_state = state};
 
     return ibv_modify_qp(qp, &attributes, IBV_QP_STATE);
 }
 
-bool queue_pair_destroy(struct ibv_qp *qp)
+bool qp_destroy(struct ibv_qp *qp)
 {
     if (ibv_destroy_qp(qp) == 0)
         return true;

@@ -12,23 +12,23 @@ enum {
 };
 
 /* What a queue pair's events lead back to. It lies inside the structure that `kind` names. */
-struct queue_pair_owner {
+struct qp_owner {
     struct async_qp mark;
-    enum { OWNER_CHANNEL, OWNER_DATAGRAMS, OWNER_TRUNK, OWNER_XRC_CHANNEL } kind;
+    enum { OWNER_CONN, OWNER_UD, OWNER_XRC_SEND, OWNER_XRC_RECV } kind;
 };
 
-struct queue_pair_link {
+struct qp_connect_attr {
     struct ibv_ah_attr path;
     uint32_t remote_qpn, remote_psn, local_psn;
     uint8_t mtu, reads_out, reads_in, timeout, min_rnr_timer;
 };
 
-int queue_pair_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool allow_atomics);
+int qp_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool allow_atomics);
 /* On RoCE this resolves the neighbour, which blocks for a second if it is dead. */
-int queue_pair_connect(struct ibv_qp *qp, const struct queue_pair_link *link);
+int qp_connect(struct ibv_qp *qp, const struct qp_connect_attr *pair);
 /* For any kind of queue pair, and a transition that takes no attribute. */
-int queue_pair_enter(struct ibv_qp *qp, enum ibv_qp_state state);
+int qp_enter(struct ibv_qp *qp, enum ibv_qp_state state);
 /* Returns false if the device refuses. Its events then lead to no owner. */
-bool queue_pair_destroy(struct ibv_qp *qp);
+bool qp_destroy(struct ibv_qp *qp);
 
 #endif

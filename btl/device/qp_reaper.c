@@ -2,42 +2,42 @@
 
 #include <stdlib.h>
 
-#define PARKING_TIME SECOND
+#define REAP_DELAY SECOND
 
-struct parked {
-    STAILQ_ENTRY(parked) entry;
+struct stopped_qp {
+    STAILQ_ENTRY(stopped_qp) entry;
     struct ibv_qp *qp;
     uint64_t since;
 };
 
-void parking_add(struct rail *rail, struct ibv_qp *qp)
+void qp_reaper_add(struct rail *rail, struct ibv_qp *qp)
 {
-    struct parked *parked = malloc(sizeof *parked);
+    struct stopped_qp *stopped_qps = malloc(sizeof *stopped_qps);
 
     qp->qp_context = NULL;
-    if (!parked) {
+    if (!stopped_qps) {
         ibv_destroy_qp(qp);
         return;
     }
-    *parked = (struct parked){.qp = qp, .since = transport_now(rail->adapter->transport)};
-    STAILQ_INSERT_TAIL(&rail->parked, parked, entry);
+    *stopped_qps = (struct stopped_qp){.qp = qp, .since = transport_now(rail->adapter->transport)};
+    STAILQ_INSERT_TAIL(&rail->stopped_qps, stopped_qps, entry);
 }
 
-static bool may_go(const struct rail *rail, struct parked *parked)
+static bool may_go(const struct rail *rail, struct stopped_qp *stopped_qps)
 {
     uint64_t now = transport_now(rail->adapter->transport);
 
     if (!rail_works(rail))
-        parked->since = now;
-    return now - parked->since >= PARKING_TIME;
+        stopped_qps->since = now;
+    return now - stopped_qps->since >= REAP_DELAY;
 }
 
-void parking_clear(struct rail *rail, bool all)
+void qp_reaper_run(struct rail *rail, bool all)
 {
-    for (struct parked *parked;
-         (parked = STAILQ_FIRST(&rail->parked)) && (all || may_go(rail, parked));) {
-        STAILQ_REMOVE_HEAD(&rail->parked, entry);
-        ibv_destroy_qp(parked->qp);
-        free(parked);
+    for (struct stopped_qp *stopped_qps;
+         (stopped_qps = STAILQ_FIRST(&rail->stopped_qps)) && (all || may_go(rail, stopped_qps));) {
+        STAILQ_REMOVE_HEAD(&rail->stopped_qps, entry);
+        ibv_destroy_qp(stopped_qps->qp);
+        free(stopped_qps);
     }
 }

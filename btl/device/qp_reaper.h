@@ -8,8 +8,8 @@
 #include "btl/core/context.h"
 
 /* Takes a queue pair that is in error. */
-void parking_add(struct rail *rail, struct ibv_qp *qp);
+void qp_reaper_add(struct rail *rail, struct ibv_qp *qp);
 /* Destroys those that have waited long enough on a port that works, or all. */
-void parking_clear(struct rail *rail, bool all);
+void qp_reaper_run(struct rail *rail, bool all);
 
 #endif

@@ -49,15 +49,15 @@ void rail_init(struct rail *rail, struct adapter *adapter, const struct surveyed
     struct transport *transport = adapter->transport;
     uint8_t index = rail - transport->rails;
 
-    *rail = (struct rail){.adapter = adapter,
-                          .published = &transport->address->rails[index],
-                          .index = index,
-                          .number = port->number,
-                          .is_near = port->locality.is_near,
-                          .connector =
-                              port->abilities.uses_rdmacm ? &rdmacm_connector : &datagram_connector,
-                          .port = port->port};
-    STAILQ_INIT(&rail->parked);
+    *rail =
+        (struct rail){.adapter = adapter,
+                      .published = &transport->address->rails[index],
+                      .index = index,
+                      .number = port->number,
+                      .is_near = port->locality.is_near,
+                      .connector = port->abilities.uses_rdmacm ? &rdmacm_connector : &ud_connector,
+                      .port = port->port};
+    STAILQ_INIT(&rail->stopped_qps);
     snprintf(rail->published->name, sizeof rail->published->name, "%.27s:%u", port->device,
              port->number);
     rail->published->address = address_of(rail, false);
@@ -98,15 +98,15 @@ static void tell_peers(struct rail *rail, const struct port *before, bool addres
     LIST_FOREACH (peer, &rail->adapter->transport->peers, entry) {
         struct endpoint *endpoint = endpoint_of(peer);
 
-        path_handles_review(endpoint, rail, before);
-        links_review(endpoint, rail, before);
+        ah_cache_review(endpoint, rail, before);
+        repair_review_port(endpoint, rail, before);
         if (endpoint_is_self(endpoint))
             endpoint_learn_rail(endpoint, rail->index, &rail->published->address);
         else if (address_changed && contact_of(endpoint)->was_connected)
             send_control(endpoint, &news);
         if (address_changed)
-            waiting_note_move(endpoint);
-        connect_hurry(endpoint);
+            outage_note_move(endpoint);
+        path_search_restart(endpoint);
     }
 }
 
@@ -170,7 +170,7 @@ void rail_suspect(struct rail *rail)
     rail->query_at = MIN(rail->query_at, transport_now(rail->adapter->transport) + SUSPICION_DELAY);
 }
 
-void rail_chores(struct rail *rail)
+void rail_tick(struct rail *rail)
 {
     struct transport *transport = rail->adapter->transport;
 
@@ -179,15 +179,15 @@ void rail_chores(struct rail *rail)
     if (rail->query_at != UINT64_MAX && transport_now(transport) >= rail->query_at)
         rail_query(rail);
     if (adapter_is_open(rail->adapter))
-        rail->connector->chores(rail);
-    parking_clear(rail, false);
+        rail->connector->tick(rail);
+    qp_reaper_run(rail, false);
     if (rail->is_unpublished && rail_works(rail)) {
         struct address *address = transport->address;
         char key[WIRE_MAX_KEY];
 
         rail->is_unpublished = false;
-        if (transport->host.republish)
-            transport->host.republish(transport->host.context,
-                                      wire_edition_key(address->nonce, ++address->edition, key));
+        if (transport->client.republish)
+            transport->client.republish(transport->client.context,
+                                        wire_address_key(address->nonce, ++address->version, key));
     }
 }

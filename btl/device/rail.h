@@ -16,8 +16,8 @@ struct rail {
     unsigned connections;
     uint64_t query_at;
     const struct connector *connector;
-    struct datagram_queue datagrams;
-    STAILQ_HEAD(, parked) parked;
+    struct ud_queue datagrams;
+    STAILQ_HEAD(, stopped_qp) stopped_qps;
     struct listeners *listeners;
     uint16_t listening_port; /* kept when the adapter is opened again */
     struct port port;
@@ -26,7 +26,7 @@ struct rail {
 void rail_init(struct rail *rail, struct adapter *adapter, const struct surveyed_port *port);
 /* Asks the port for its state and addresses, and acts on whatever has changed. */
 void rail_query(struct rail *rail);
-void rail_chores(struct rail *rail);
+void rail_tick(struct rail *rail);
 /* Something failed on this rail, and its event may be late or lost. */
 void rail_suspect(struct rail *rail);
 

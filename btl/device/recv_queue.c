@@ -7,42 +7,42 @@
 
 enum { GROWTH = 32 };
 
-static int post(struct receive_queue *queue)
+static int post(struct recv_queue *queue)
 {
     struct ibv_recv_wr *requests = queue->spent, *bad;
 
     queue->spent = NULL;
     queue->spent_count = 0;
     return queue->srq ? ibv_post_srq_recv(queue->srq, requests, &bad)
-                      : ibv_post_recv(queue->channel->receiver, requests, &bad);
+                      : ibv_post_recv(queue->conn->recv_qp, requests, &bad);
 }
 
-void receive_queue_repost(struct receive_queue *queue)
+void recv_queue_repost(struct recv_queue *queue)
 {
     int error = post(queue);
 
     if (error && queue->srq)
         adapter_fail(queue->adapter, "its shared receive queue refused buffers");
     else if (error)
-        link_fault(queue->channel, "the receive queue refused buffers");
+        conn_fail(queue->conn, "the receive queue refused buffers");
 }
 
-static bool add_buffers(struct receive_queue *queue, unsigned count)
+static bool add_buffers(struct recv_queue *queue, unsigned count)
 {
     struct adapter *adapter = queue->adapter;
     struct region *region =
         region_allocate(adapter->transport, BUFFER_LEAD + count * LARGE_BUFFER_SIZE,
                         IBV_ACCESS_LOCAL_WRITE, adapter);
-    uint32_t key = queue->channel ? queue->channel->key : 0;
+    uint32_t key = queue->conn ? queue->conn->key : 0;
 
     if (!region)
         return false;
     for (unsigned i = 0; i < count; i++) {
-        struct receive *receive = &queue->receives[queue->size];
+        struct recv_slot *receive = &queue->receives[queue->size];
         char *data = (char *)region->address + BUFFER_LEAD + i * LARGE_BUFFER_SIZE;
 
-        *receive = (struct receive){
-            .request = {work_id(WORK_RECEIVE, key, queue->size), queue->spent, &receive->range, 1},
+        *receive = (struct recv_slot){
+            .request = {wr_id_make(WR_RECV, key, queue->size), queue->spent, &receive->range, 1},
             .range = {(uintptr_t)data, LARGE_BUFFER_SIZE, region->mrs[adapter->index]->lkey},
             .data = data,
             .region = i == 0 ? region : NULL,
@@ -54,7 +54,7 @@ static bool add_buffers(struct receive_queue *queue, unsigned count)
 }
 
 /* A device without the limit event keeps the size that it started with. */
-static void arm_limit(struct receive_queue *queue)
+static void arm_limit(struct recv_queue *queue)
 {
     struct ibv_srq_attr attributes = {.srq_limit = queue->size / 4};
 
@@ -79,11 +79,11 @@ static struct ibv_srq *create_shared(const struct adapter *adapter)
                              : ibv_create_srq(adapter->pd, &plain);
 }
 
-static bool fill(struct receive_queue *queue)
+static bool fill(struct recv_queue *queue)
 {
     struct adapter *adapter = queue->adapter;
 
-    while (!queue->channel && !(queue->srq = create_shared(adapter)))
+    while (!queue->conn && !(queue->srq = create_shared(adapter)))
         if (!transport_reclaim(adapter->transport))
             return false;
     if (queue->srq && adapter->uses_xrc && (errno = ibv_get_srq_num(queue->srq, &queue->number)))
@@ -91,19 +91,19 @@ static bool fill(struct receive_queue *queue)
     return add_buffers(queue, adapter->receive_depth) && (errno = post(queue)) == 0;
 }
 
-struct receive_queue *receive_queue_open(struct adapter *adapter, struct channel *channel)
+struct recv_queue *recv_queue_open(struct adapter *adapter, struct conn *conn)
 {
-    struct receive_queue *queue =
-        malloc(sizeof *queue + adapter->receive_ceiling * sizeof(struct receive));
+    struct recv_queue *queue =
+        malloc(sizeof *queue + adapter->receive_ceiling * sizeof(struct recv_slot));
 
     if (!queue)
         return NULL;
-    *queue = (struct receive_queue){
-        .adapter = adapter, .channel = channel, .batch = MAX(adapter->receive_depth / 4, 1)};
+    *queue = (struct recv_queue){
+        .adapter = adapter, .conn = conn, .batch = MAX(adapter->receive_depth / 4, 1)};
     if (!fill(queue)) {
         int error = errno;
 
-        receive_queue_close(queue);
+        recv_queue_close(queue);
         errno = error;
         return NULL;
     }
@@ -112,7 +112,7 @@ struct receive_queue *receive_queue_open(struct adapter *adapter, struct channel
     return queue;
 }
 
-void receive_queue_close(struct receive_queue *queue)
+void recv_queue_close(struct recv_queue *queue)
 {
     if (queue->srq)
         ibv_destroy_srq(queue->srq);
@@ -122,14 +122,14 @@ void receive_queue_close(struct receive_queue *queue)
     free(queue);
 }
 
-void receive_queue_handle_limit(struct receive_queue *queue)
+void recv_queue_handle_limit(struct recv_queue *queue)
 {
     const struct adapter *adapter = queue->adapter;
     /* Credits bound what each peer has in flight, so few peers gain nothing from many buffers. */
-    unsigned useful = adapter->receive_depth + GROWTH * (MAX(adapter->channel_count, 1) - 1);
+    unsigned useful = adapter->receive_depth + GROWTH * (MAX(adapter->conn_count, 1) - 1);
     unsigned wanted = MIN(MIN(2 * queue->size, useful), adapter->receive_ceiling);
 
     if (wanted > queue->size && add_buffers(queue, wanted - queue->size))
-        receive_queue_repost(queue);
+        recv_queue_repost(queue);
     arm_limit(queue);
 }

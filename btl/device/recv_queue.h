@@ -4,39 +4,39 @@
 
 #include "btl/core/context.h"
 
-struct channel;
+struct conn;
 
-struct receive {
+struct recv_slot {
     struct ibv_recv_wr request;
     struct ibv_sge range;
     char *data;
     struct region *region; /* set in the first receive of each allocation */
 };
 
-struct receive_queue {
+struct recv_queue {
     struct ibv_recv_wr *spent;
     unsigned spent_count, batch, size;
     struct adapter *adapter;
     struct ibv_srq *srq;
     uint32_t number; /* by which XRC senders name it */
-    struct channel *channel;
-    struct receive receives[];
+    struct conn *conn;
+    struct recv_slot receives[];
 };
 
 /* Shared if `channel` is NULL. Returns NULL with errno set. */
-struct receive_queue *receive_queue_open(struct adapter *adapter, struct channel *channel);
+struct recv_queue *recv_queue_open(struct adapter *adapter, struct conn *conn);
 /* No queue pair uses it any more. */
-void receive_queue_close(struct receive_queue *queue);
-void receive_queue_handle_limit(struct receive_queue *queue);
-void receive_queue_repost(struct receive_queue *queue);
+void recv_queue_close(struct recv_queue *queue);
+void recv_queue_handle_limit(struct recv_queue *queue);
+void recv_queue_repost(struct recv_queue *queue);
 
 /* Reposts in batches, which saves doorbells. */
-static inline void receive_queue_recycle(struct receive_queue *queue, struct receive *receive)
+static inline void recv_queue_recycle(struct recv_queue *queue, struct recv_slot *receive)
 {
     receive->request.next = queue->spent;
     queue->spent = &receive->request;
     if (++queue->spent_count >= queue->batch)
-        receive_queue_repost(queue);
+        recv_queue_repost(queue);
 }
 
 #endif

@@ -8,7 +8,7 @@
 struct buffer_chunk {
     struct buffer_chunk *next;
     struct region *region;
-    struct buffer buffers[];
+    struct send_buffer buffers[];
 };
 
 static void pool_setup(struct transport *transport, struct buffer_pool *pool)
@@ -62,7 +62,7 @@ static bool pin_on_started_adapters(struct transport *transport, struct region *
 static bool grow(struct transport *transport, struct buffer_pool *pool)
 {
     struct buffer_chunk *chunk =
-        malloc(sizeof *chunk + pool->chunk_buffers * sizeof(struct buffer));
+        malloc(sizeof *chunk + pool->chunk_buffers * sizeof(struct send_buffer));
     size_t lead = pool == &transport->large_buffers ? BUFFER_LEAD : 0;
     size_t size = lead + pool->chunk_buffers * pool->buffer_size;
     struct region *region =
@@ -81,7 +81,7 @@ static bool grow(struct transport *transport, struct buffer_pool *pool)
     for (uint32_t i = pool->chunk_buffers; i-- > 0;) {
         char *data = (char *)region->address + lead + i * pool->buffer_size;
 
-        chunk->buffers[i] = (struct buffer){
+        chunk->buffers[i] = (struct send_buffer){
             .next = pool->free_buffers, .data = data, .pool = pool, .region = region};
         pool->free_buffers = &chunk->buffers[i];
     }
@@ -104,7 +104,7 @@ bool buffer_pools_start(struct adapter *adapter)
            pool_start(&adapter->transport->large_buffers, adapter);
 }
 
-struct buffer *buffer_get(struct transport *transport, struct buffer_pool *pool)
+struct send_buffer *buffer_get(struct transport *transport, struct buffer_pool *pool)
 {
     if (!pool->free_buffers)
         grow(transport, pool);

@@ -19,8 +19,8 @@ enum {
     BUFFER_OVERDRAFT = 4, /* how many times its ceiling a pool can reach */
 };
 
-struct buffer {
-    struct buffer *next;
+struct send_buffer {
+    struct send_buffer *next;
     char *data;
     struct buffer_pool *pool;
     struct region *region;
@@ -29,7 +29,7 @@ struct buffer {
 };
 
 struct buffer_pool {
-    struct buffer *free_buffers;
+    struct send_buffer *free_buffers;
     uint32_t in_use;
     uint32_t ceiling;  /* passed only to give a peer that holds none a buffer */
     uint32_t per_peer; /* unacknowledged messages after which a peer gets no more */
@@ -44,19 +44,19 @@ size_t buffer_pools_fini(struct transport *transport);
 bool buffer_pools_start(struct adapter *adapter);
 
 /* Returns NULL when no more memory can be pinned. */
-struct buffer *buffer_get(struct transport *transport, struct buffer_pool *pool);
+struct send_buffer *buffer_get(struct transport *transport, struct buffer_pool *pool);
 
 /* The pool has a free buffer. */
-static inline struct buffer *buffer_take(struct buffer_pool *pool)
+static inline struct send_buffer *buffer_take(struct buffer_pool *pool)
 {
-    struct buffer *buffer = pool->free_buffers;
+    struct send_buffer *buffer = pool->free_buffers;
 
     pool->free_buffers = buffer->next;
     pool->in_use++;
     return buffer;
 }
 
-static inline void buffer_put(struct buffer *buffer)
+static inline void buffer_put(struct send_buffer *buffer)
 {
     struct buffer_pool *pool = buffer->pool;
 
@@ -66,9 +66,9 @@ static inline void buffer_put(struct buffer *buffer)
 }
 
 /* The list from there on. */
-static inline void buffers_put(struct buffer **from)
+static inline void buffers_put(struct send_buffer **from)
 {
-    for (struct buffer *buffer; (buffer = *from);) {
+    for (struct send_buffer *buffer; (buffer = *from);) {
         *from = buffer->next;
         buffer_put(buffer);
     }

@@ -5,42 +5,42 @@
 #include "btl/connect/handshake.h"
 #include "btl/device/recv_queue.h"
 
-static void handle_channel_event(struct channel *channel, const struct async_event *event)
+static void handle_conn_event(struct conn *conn, const struct async_event *event)
 {
     if (event->action == ASYNC_QP_FAILED)
-        link_fault(channel, ibv_event_type_str(event->type));
+        conn_fail(conn, ibv_event_type_str(event->type));
     else if (event->action == ASYNC_QP_MIGRATED)
-        alternate_note_migration(channel);
+        apm_note_migration(conn);
     else
-        channel->destroy_at = 0;
+        conn->destroy_at = 0;
 }
 
-static void handle_trunk_event(struct trunk *trunk, const struct async_event *event)
+static void handle_xrc_send_event(struct xrc_send_qp *send_qp, const struct async_event *event)
 {
-    if (event->action != ASYNC_QP_DRAINED && trunk_leader(trunk))
-        handle_channel_event(trunk->leader, event);
+    if (event->action != ASYNC_QP_DRAINED && xrc_send_leader(send_qp))
+        handle_conn_event(send_qp->leader, event);
     else if (event->action == ASYNC_QP_FAILED)
-        trunk_stop(trunk);
+        xrc_send_stop(send_qp);
 }
 
-static void handle_queue_pair_event(const struct async_event *event)
+static void handle_qp_event(const struct async_event *event)
 {
-    struct queue_pair_owner *owner = CONTAINER_OF(event->qp, struct queue_pair_owner, mark);
+    struct qp_owner *owner = CONTAINER_OF(event->qp, struct qp_owner, mark);
 
     switch (owner->kind) {
-    case OWNER_CHANNEL:
-        handle_channel_event(CONTAINER_OF(owner, struct channel, owner), event);
+    case OWNER_CONN:
+        handle_conn_event(CONTAINER_OF(owner, struct conn, owner), event);
         break;
-    case OWNER_DATAGRAMS:
+    case OWNER_UD:
         if (event->action == ASYNC_QP_FAILED)
-            CONTAINER_OF(owner, struct datagram_queue, owner)->is_broken = true;
+            CONTAINER_OF(owner, struct ud_queue, owner)->is_broken = true;
         break;
-    case OWNER_TRUNK:
-        handle_trunk_event(CONTAINER_OF(owner, struct trunk, owner), event);
+    case OWNER_XRC_SEND:
+        handle_xrc_send_event(CONTAINER_OF(owner, struct xrc_send_qp, owner), event);
         break;
-    case OWNER_XRC_CHANNEL:
+    case OWNER_XRC_RECV:
         if (event->action == ASYNC_QP_MIGRATED)
-            alternate_note_receiver_migration(CONTAINER_OF(owner, struct channel, owner));
+            apm_note_recv_qp_migration(CONTAINER_OF(owner, struct conn, owner));
         break;
     }
 }
@@ -63,11 +63,11 @@ void adapter_handle_event(void *argument, const struct async_event *event)
     case ASYNC_QP_FAILED:
     case ASYNC_QP_MIGRATED:
     case ASYNC_QP_DRAINED:
-        handle_queue_pair_event(event);
+        handle_qp_event(event);
         break;
     case ASYNC_SRQ_LOW:
         if (adapter->state == ADAPTER_STARTED && adapter->shared_receives)
-            receive_queue_handle_limit(adapter->shared_receives);
+            recv_queue_handle_limit(adapter->shared_receives);
         break;
     case ASYNC_DEVICE_FAILED:
         adapter_fail(adapter, ibv_event_type_str(event->type));

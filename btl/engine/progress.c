@@ -13,7 +13,7 @@ enum { POLL_BATCH = 16, BUSY_CALLS_PER_SWEEP = 16 };
 static ALWAYS_INLINE void deliver(struct endpoint *endpoint, struct trailer *trailer, uint8_t kind,
                                   size_t length)
 {
-    const struct transport_host *host = &endpoint->transport->host;
+    const struct transport_client *client = &endpoint->transport->client;
     char *payload = (char *)trailer - align_up(length, WIRE_ALIGNMENT);
 
     if (unlikely(kind != MESSAGE_DATA || endpoint->stalled)) {
@@ -21,7 +21,7 @@ static ALWAYS_INLINE void deliver(struct endpoint *endpoint, struct trailer *tra
         return;
     }
     credit_take(endpoint, le32toh(trailer->ack));
-    host->receive(endpoint, trailer->tag, payload, length, host->context);
+    client->receive(endpoint, trailer->tag, payload, length, client->context);
     barrier_before_device_write();
     credit_count_message(endpoint);
 }
@@ -43,7 +43,7 @@ static ALWAYS_INLINE bool take_from_ring(struct endpoint *endpoint, struct trail
     if (unlikely(le32toh(trailer->sequence) != endpoint->expected))
         return false;
     if (unlikely(length > RING_PAYLOAD)) {
-        receive_damaged(endpoint->ring->channel);
+        receive_damaged(endpoint->ring->conn);
         return false;
     }
     endpoint->transport->counters[COUNTER_RING_RECEIVES]++;
@@ -63,18 +63,18 @@ static NOINLINE int empty_ring(struct endpoint *endpoint)
 }
 
 /* Everything but the next message on a ready channel. Returns whether to deliver it after all. */
-static NOINLINE bool handle_irregular(struct channel *channel, struct trailer *trailer,
-                                      size_t length)
+static NOINLINE bool handle_irregular(struct conn *conn, struct trailer *trailer, size_t length)
 {
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
 
-    if (channel->state == CHANNEL_ACCEPTED)
-        link_confirm(channel);
-    if (trailer->kind == MESSAGE_NOTE) {
+    if (conn->state == CONN_ACCEPTED)
+        handshake_confirm(conn);
+    if (trailer->kind == MESSAGE_UNSEQUENCED) {
         if (trailer->tag != CONTROL_ACK)
             empty_ring(endpoint);
         credit_take(endpoint, le32toh(trailer->ack));
-        receive_note(channel, trailer, (char *)trailer - align_up(length, WIRE_ALIGNMENT), length);
+        receive_unsequenced(conn, trailer, (char *)trailer - align_up(length, WIRE_ALIGNMENT),
+                            length);
         return false;
     }
     /* The messages before this one were written to the ring, and have landed by now. */
@@ -83,7 +83,7 @@ static NOINLINE bool handle_irregular(struct channel *channel, struct trailer *t
 
     int32_t ahead = (int32_t)(le32toh(trailer->sequence) - endpoint->expected);
     if (ahead > 0) {
-        link_fault(channel, "a message was skipped");
+        conn_fail(conn, "a message was skipped");
     } else if (ahead < 0) {
         credit_take(endpoint, le32toh(trailer->ack));
         credit_force_ack(endpoint);
@@ -99,89 +99,87 @@ static ALWAYS_INLINE void handle_message(struct transport *transport, char *data
     }
 
     struct trailer *trailer = (struct trailer *)(data + size) - 1;
-    struct channel *channel = channel_named(transport, le32toh(trailer->channel));
+    struct conn *conn = conn_named(transport, le32toh(trailer->conn));
     size_t length = le16toh(trailer->length);
-    if (unlikely(!channel || channel->state == CHANNEL_OFFERED)) {
+    if (unlikely(!conn || conn->state == CONN_OFFERED)) {
         transport->counters[COUNTER_DROPPED]++;
         return;
     }
     if (unlikely(wire_length(length) != size)) {
-        receive_damaged(channel);
+        receive_damaged(conn);
         return;
     }
 
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
     bool is_next = le32toh(trailer->sequence) == endpoint->expected &&
-                   trailer->kind != MESSAGE_NOTE && channel->state == CHANNEL_READY;
-    if (!is_next && !handle_irregular(channel, trailer, length))
+                   trailer->kind != MESSAGE_UNSEQUENCED && conn->state == CONN_READY;
+    if (!is_next && !handle_irregular(conn, trailer, length))
         return;
-    transport->counters[channel->private_receives ? COUNTER_PRIVATE_RECEIVES
-                                                  : COUNTER_SHARED_RECEIVES]++;
+    transport
+        ->counters[conn->private_receives ? COUNTER_PRIVATE_RECEIVES : COUNTER_SHARED_RECEIVES]++;
     deliver(endpoint, trailer, trailer->kind, length);
-    if (length <= RING_PAYLOAD && ++channel->small_receives % RING_THRESHOLD == 0)
-        ring_consider(channel);
+    if (length <= RING_PAYLOAD && ++conn->small_receives % RING_THRESHOLD == 0)
+        ring_consider(conn);
 }
 
 /* On a shared queue, only the number of the queue pair says whose receive failed. */
-static NOINLINE void handle_receive_error(struct adapter *adapter, const struct ibv_wc *completion)
+static NOINLINE void handle_receive_error(struct adapter *adapter, const struct ibv_wc *wc)
 {
     struct peer *peer;
-    struct link *link;
+    struct rail_pair *pair;
 
     LIST_FOREACH (peer, &adapter->transport->peers, entry)
-        SLIST_FOREACH (link, &contact_of(endpoint_of(peer))->links, entry)
-            if (link->channel && link->channel->adapter == adapter &&
-                link->channel->receiver->qp_num == completion->qp_num)
-                link_completion_error(link->channel, completion->status);
+        SLIST_FOREACH (pair, &contact_of(endpoint_of(peer))->pairs, entry)
+            if (pair->conn && pair->conn->adapter == adapter &&
+                pair->conn->recv_qp->qp_num == wc->qp_num)
+                conn_complete_error(pair->conn, wc->status);
 }
 
-static ALWAYS_INLINE void handle_receive(struct adapter *adapter, struct channel *owner,
-                                         const struct ibv_wc *completion)
+static ALWAYS_INLINE void handle_receive(struct adapter *adapter, struct conn *owner,
+                                         const struct ibv_wc *wc)
 {
-    struct receive_queue *queue = owner ? owner->private_receives : adapter->shared_receives;
-    struct receive *receive = &queue->receives[work_index_of(completion->wr_id)];
+    struct recv_queue *queue = owner ? owner->private_receives : adapter->shared_receives;
+    struct recv_slot *receive = &queue->receives[wr_id_index(wc->wr_id)];
 
-    if (likely(completion->status == IBV_WC_SUCCESS))
-        handle_message(adapter->transport, receive->data, completion->byte_len);
+    if (likely(wc->status == IBV_WC_SUCCESS))
+        handle_message(adapter->transport, receive->data, wc->byte_len);
     else if (owner)
-        link_completion_error(owner, completion->status);
+        conn_complete_error(owner, wc->status);
     else
-        handle_receive_error(adapter, completion);
-    if (!owner || owner->state != CHANNEL_DRAINING)
-        receive_queue_recycle(queue, receive);
+        handle_receive_error(adapter, wc);
+    if (!owner || owner->state != CONN_DRAINING)
+        recv_queue_recycle(queue, receive);
 }
 
-static NOINLINE int handle_completions(struct adapter *adapter, const struct ibv_wc *completions,
-                                       int count)
+static NOINLINE int handle_completions(struct adapter *adapter, const struct ibv_wc *wcs, int count)
 {
     if (count < 0)
         adapter_fail(adapter, "its completion queue cannot be polled");
-    for (const struct ibv_wc *completion = completions; completion - completions < count;
-         completion++) {
-        enum work_type type = work_type_of(completion->wr_id);
-        uint32_t key = work_key_of(completion->wr_id);
-        struct channel *channel = NULL;
+    for (const struct ibv_wc *wc = wcs; wc - wcs < count; wc++) {
+        enum wr_type type = wr_id_type(wc->wr_id);
+        uint32_t key = wr_id_key(wc->wr_id);
+        struct conn *conn = NULL;
 
-        if (type >= WORK_DATAGRAM_SEND)
-            datagram_complete(adapter, completion);
-        else if (key && !(channel = idmap_find(&adapter->transport->channel_keys, key)))
+        if (type >= WR_UD_SEND)
+            ud_complete(adapter, wc);
+        else if (key && !(conn = idmap_find(&adapter->transport->conn_keys, key)))
             continue;
-        else if (type == WORK_RECEIVE || !channel)
-            handle_receive(adapter, channel, completion);
-        else if (completion->status == IBV_WC_SUCCESS)
-            channel_complete_send(channel, completion);
+        else if (type == WR_RECV || !conn)
+            handle_receive(adapter, conn, wc);
+        else if (wc->status == IBV_WC_SUCCESS)
+            conn_complete_send(conn, wc);
         else
-            link_completion_error(channel, completion->status);
+            conn_complete_error(conn, wc->status);
     }
     return MAX(count, 0);
 }
 
 static ALWAYS_INLINE int poll_adapter(struct adapter *adapter)
 {
-    struct ibv_wc completions[POLL_BATCH];
-    int count = ibv_poll_cq(adapter->cq, POLL_BATCH, completions);
+    struct ibv_wc wcs[POLL_BATCH];
+    int count = ibv_poll_cq(adapter->cq, POLL_BATCH, wcs);
 
-    return likely(count == 0) ? 0 : handle_completions(adapter, completions, count);
+    return likely(count == 0) ? 0 : handle_completions(adapter, wcs, count);
 }
 
 int progress_drain(struct adapter *adapter, unsigned most)
@@ -195,7 +193,7 @@ int progress_drain(struct adapter *adapter, unsigned most)
 
 static NOINLINE int do_work(struct transport *transport)
 {
-    int count = transport->chores_due ? transport_chores(transport) : 0;
+    int count = transport->tick_is_due ? transport_tick(transport) : 0;
 
     while (transport->has_work) {
         transport->has_work = false;
@@ -225,11 +223,11 @@ static NOINLINE int finish(struct transport *transport, struct adapter **unpolle
 static NOINLINE int poll_queues(struct transport *transport)
 {
     struct adapter **polled = transport->polled;
-    struct ibv_wc completions[POLL_BATCH];
-    int count = likely(polled[0]) ? ibv_poll_cq(polled[0]->cq, POLL_BATCH, completions) : 0;
+    struct ibv_wc wcs[POLL_BATCH];
+    int count = likely(polled[0]) ? ibv_poll_cq(polled[0]->cq, POLL_BATCH, wcs) : 0;
 
     if (count != 0)
-        return finish(transport, &polled[1], handle_completions(polled[0], completions, count));
+        return finish(transport, &polled[1], handle_completions(polled[0], wcs, count));
     if (polled[1] || transport->has_work || async_is_due(transport->base))
         return finish(transport, &polled[1], 0);
     transport->in_progress = false;

@@ -10,6 +10,6 @@ int progress_drain(struct adapter *adapter, unsigned most);
  * What is due every few milliseconds. Channels, rings and endpoints are freed only here, where no
  * completion or callback is under way. Returns how many completions it handled.
  */
-int transport_chores(struct transport *transport);
+int transport_tick(struct transport *transport);
 
 #endif

@@ -17,7 +17,7 @@
 #include "btl/rma/transfer.h"
 
 /* Shorter than the base's period, so the chores follow each of its runs. */
-#define CHORE_INTERVAL MILLISECOND
+#define TICK_INTERVAL MILLISECOND
 #define NOTICE_PERIOD (60 * SECOND)
 enum { NOTICES_IN_PERIOD = 12, ROUNDS_IN_ANY_CASE = 16 };
 
@@ -25,8 +25,8 @@ bool transport_reclaim(struct transport *transport)
 {
     int error = errno;
 
-    if (error == ENOMEM && !transport->retired_regions && transport->host.reclaim)
-        transport->host.reclaim(transport->host.context);
+    if (error == ENOMEM && !transport->retired_regions && transport->client.reclaim)
+        transport->client.reclaim(transport->client.context);
 
     bool freed = error == ENOMEM && transport->retired_regions;
     regions_sweep(transport);
@@ -58,57 +58,57 @@ bool transport_report(struct transport *transport, const char *format, ...)
     return true;
 }
 
-static void chores_are_due(void *argument)
+static void mark_tick_due(void *argument)
 {
     struct transport *transport = argument;
 
-    transport->chores_due = transport->has_work = true;
+    transport->tick_is_due = transport->has_work = true;
 }
 
 static int tend_adapter(struct adapter *adapter)
 {
     int count = 0;
 
-    if (channels_mark_drained(adapter)) {
+    if (conns_mark_drained(adapter)) {
         count = progress_drain(adapter, adapter->cq_size);
-        channels_destroy_closed(adapter, false);
-    } else if (adapter->channel_count == 0) {
-        count = progress_drain(adapter, adapter->datagram_depth);
+        conns_destroy_closed(adapter, false);
+    } else if (adapter->conn_count == 0) {
+        count = progress_drain(adapter, adapter->ud_depth);
     }
     if (adapter->state == ADAPTER_FAILED)
-        channels_destroy_closed(adapter, true);
-    adapter_chores(adapter);
+        conns_destroy_closed(adapter, true);
+    adapter_tick(adapter);
     return count;
 }
 
-static void visit_watched(struct transport *transport)
+static void tick_endpoints(struct transport *transport)
 {
     STAILQ_HEAD(, endpoint) due = STAILQ_HEAD_INITIALIZER(due);
 
-    STAILQ_CONCAT(&due, &transport->watched);
+    STAILQ_CONCAT(&due, &transport->tick_list);
     for (struct endpoint *endpoint; (endpoint = STAILQ_FIRST(&due));) {
-        STAILQ_REMOVE_HEAD(&due, watched_entry);
-        endpoint->is_watched = false;
+        STAILQ_REMOVE_HEAD(&due, tick_entry);
+        endpoint->is_on_tick_list = false;
         if (endpoint->ring && endpoint->ring->is_returned)
             ring_close(endpoint);
-        endpoint_chores(endpoint);
+        endpoint_tick(endpoint);
     }
 }
 
-int transport_chores(struct transport *transport)
+int transport_tick(struct transport *transport)
 {
     int count = 0;
 
-    transport->chores_due = false;
-    async_timer_start(transport->base, transport->chore_timer, CHORE_INTERVAL);
+    transport->tick_is_due = false;
+    async_timer_start(transport->base, transport->tick_timer, TICK_INTERVAL);
     regions_sweep(transport);
     for (unsigned i = 0; i < transport->rail_count; i++)
-        rail_chores(&transport->rails[i]);
+        rail_tick(&transport->rails[i]);
     for (unsigned i = 0; i < transport->adapter_count; i++)
         count += tend_adapter(&transport->adapters[i]);
     /* One rail whose datagrams are stuck must not stop the search on the others. */
-    connect_resume(transport, ROUNDS_IN_ANY_CASE);
-    visit_watched(transport);
+    path_search_resume(transport, ROUNDS_IN_ANY_CASE);
+    tick_endpoints(transport);
     return count;
 }
 
@@ -181,7 +181,7 @@ struct transport *transport_open(const struct transport_options *options)
     struct address *address = calloc(1, sizeof *address + rail_count * sizeof *address->rails);
 
     if (!transport || !address ||
-        !(transport->chore_timer = async_timer_add(options->base, chores_are_due, transport))) {
+        !(transport->tick_timer = async_timer_add(options->base, mark_tick_due, transport))) {
         log_notice(&options->log, "out of memory.");
         free(transport);
         free(address);
@@ -194,7 +194,7 @@ struct transport *transport_open(const struct transport_options *options)
     transport->address = address;
     transport->key_mask = async_random(options->base);
     transport->base = options->base;
-    transport->host = options->host;
+    transport->client = options->client;
     transport->name = options->name;
     transport->memlock_limit = options->survey->memlock_limit;
     transport->peer_count = options->peer_count;
@@ -202,12 +202,12 @@ struct transport *transport_open(const struct transport_options *options)
     transport->config = *options->config;
     STAILQ_INIT(&transport->runnable);
     STAILQ_INIT(&transport->finished_transfers);
-    STAILQ_INIT(&transport->watched);
+    STAILQ_INIT(&transport->tick_list);
     TAILQ_INIT(&transport->draining);
     TAILQ_INIT(&transport->paced);
     pool_init(&transport->endpoint_pool, ENDPOINT_STRIDE, ENDPOINT_AREAS);
-    pool_init(&transport->piece_pool, sizeof(struct piece), 1);
-    idmap_init(&transport->channel_keys, UINT32_MAX);
+    pool_init(&transport->frag_pool, sizeof(struct rdma_frag), 1);
+    idmap_init(&transport->conn_keys, UINT32_MAX);
     idmap_init(&transport->region_keys, UINT64_MAX);
     add_rails(transport, options->survey);
     xrc_choose(transport, options);
@@ -220,7 +220,7 @@ struct transport *transport_open(const struct transport_options *options)
     /* The caller publishes the first address. */
     for (unsigned i = 0; i < rail_count; i++)
         transport->rails[i].is_unpublished = false;
-    async_timer_start(transport->base, transport->chore_timer, CHORE_INTERVAL);
+    async_timer_start(transport->base, transport->tick_timer, TICK_INTERVAL);
     return transport;
 }
 
@@ -235,7 +235,7 @@ void transport_start_shutdown(struct transport *transport)
 
     transport->shutting_down = true;
     LIST_FOREACH (peer, &transport->peers, entry)
-        goodbye_start(endpoint_of(peer));
+        disconnect_start(endpoint_of(peer));
 }
 
 bool transport_is_shut_down(const struct transport *transport)
@@ -255,9 +255,9 @@ size_t transport_close(struct transport *transport)
     size_t leaks = 0;
 
     LIST_FOREACH (peer, &transport->peers, entry)
-        links_close(endpoint_of(peer));
+        repair_close_all(endpoint_of(peer));
     for (unsigned i = 0; i < transport->adapter_count; i++)
-        channels_destroy_closed(&transport->adapters[i], true);
+        conns_destroy_closed(&transport->adapters[i], true);
     while ((peer = LIST_FIRST(&transport->peers)))
         endpoint_destroy(endpoint_of(peer));
     regions_sweep(transport);
@@ -267,10 +267,10 @@ size_t transport_close(struct transport *transport)
     leaks += buffer_pools_fini(transport);
     for (; !LIST_EMPTY(&transport->regions); leaks++)
         region_close(transport, LIST_FIRST(&transport->regions));
-    leaks += pool_fini(&transport->endpoint_pool) + pool_fini(&transport->piece_pool) +
-             idmap_fini(&transport->channel_keys) + idmap_fini(&transport->region_keys);
-    async_remove(transport->base, transport->chore_timer, false);
-    free(transport->shared_folder);
+    leaks += pool_fini(&transport->endpoint_pool) + pool_fini(&transport->frag_pool) +
+             idmap_fini(&transport->conn_keys) + idmap_fini(&transport->region_keys);
+    async_remove(transport->base, transport->tick_timer, false);
+    free(transport->session_dir);
     free(transport->address);
     free(transport);
     return leaks;

@@ -15,7 +15,7 @@ struct verbs_state {
     bool finalizing;
     unsigned session; /* counts from 1 the times that Open MPI has started the component */
     pthread_mutex_t lock;
-    struct pool descriptors, operations, tickets;
+    struct pool descriptors, operations, lazy_endpoints;
     mca_rcache_base_module_t *rcache;
     mca_btl_base_module_error_cb_fn_t error_callback;
     struct async_base base;
@@ -39,24 +39,24 @@ static inline void verbs_unlock(void)
 }
 
 /* Open MPI holds tickets, so that a peer costs next to nothing until it is used. */
-static inline struct endpoint_ticket *ticket_of(struct mca_btl_base_endpoint_t *endpoint)
+static inline struct lazy_endpoint *lazy_of(struct mca_btl_base_endpoint_t *endpoint)
 {
-    return (struct endpoint_ticket *)endpoint;
+    return (struct lazy_endpoint *)endpoint;
 }
 
-static inline struct mca_btl_base_endpoint_t *to_btl(struct endpoint_ticket *ticket)
+static inline struct mca_btl_base_endpoint_t *to_btl(struct lazy_endpoint *lazy)
 {
-    return (struct mca_btl_base_endpoint_t *)ticket;
+    return (struct mca_btl_base_endpoint_t *)lazy;
 }
 
-struct endpoint *verbs_redeem(struct endpoint_ticket *ticket);
+struct endpoint *verbs_materialize(struct lazy_endpoint *lazy);
 
 /* With the lock held. */
 static inline struct endpoint *from_btl(struct mca_btl_base_endpoint_t *endpoint)
 {
-    struct endpoint_ticket *ticket = ticket_of(endpoint);
+    struct lazy_endpoint *lazy = lazy_of(endpoint);
 
-    return likely(ticket->endpoint) ? ticket->endpoint : verbs_redeem(ticket);
+    return likely(lazy->endpoint) ? lazy->endpoint : verbs_materialize(lazy);
 }
 
 static inline uint64_t verbs_name(opal_process_name_t name)

@@ -7,7 +7,7 @@ struct descriptor {
     mca_btl_base_descriptor_t base;
     mca_btl_base_segment_t segment;
     struct mca_btl_base_endpoint_t *endpoint;
-    struct outgoing outgoing;
+    struct send_request send;
 };
 
 static NOINLINE void receive_with_care(struct endpoint *from, uint8_t tag,
@@ -17,7 +17,7 @@ static NOINLINE void receive_with_care(struct endpoint *from, uint8_t tag,
         !mca_btl_base_active_message_trigger[tag].cbfunc)
         return;
     verbs_unlock();
-    compat_deliver(&verbs_module, to_btl(&from->ticket), tag, segment);
+    compat_deliver(&verbs_module, to_btl(&from->lazy), tag, segment);
     verbs_lock();
 }
 
@@ -30,7 +30,7 @@ void verbs_receive(struct endpoint *from, uint8_t tag, void *payload, size_t len
         unlikely(!mca_btl_base_active_message_trigger[tag].cbfunc))
         receive_with_care(from, tag, &segment);
     else
-        compat_deliver(&verbs_module, to_btl(&from->ticket), tag, &segment);
+        compat_deliver(&verbs_module, to_btl(&from->lazy), tag, &segment);
 }
 
 static mca_btl_base_descriptor_t *allocate(mca_btl_base_module_t *module UNUSED,
@@ -39,14 +39,14 @@ static mca_btl_base_descriptor_t *allocate(mca_btl_base_module_t *module UNUSED,
 {
     verbs_lock();
     struct descriptor *descriptor = pool_get(&verbs.descriptors);
-    if (descriptor && !send_prepare(from_btl(endpoint), &descriptor->outgoing, size)) {
+    if (descriptor && !send_prepare(from_btl(endpoint), &descriptor->send, size)) {
         pool_put(&verbs.descriptors, descriptor);
         descriptor = NULL;
     }
     verbs_unlock();
     if (!descriptor)
         return NULL;
-    descriptor->segment.seg_addr.pval = descriptor->outgoing.data;
+    descriptor->segment.seg_addr.pval = descriptor->send.data;
     descriptor->segment.seg_len = size;
     descriptor->base.des_segments = &descriptor->segment;
     descriptor->base.des_segment_count = 1;
@@ -58,7 +58,7 @@ static mca_btl_base_descriptor_t *allocate(mca_btl_base_module_t *module UNUSED,
 
 static void release(struct descriptor *descriptor)
 {
-    send_release(&descriptor->outgoing);
+    send_release(&descriptor->send);
     pool_put(&verbs.descriptors, descriptor);
 }
 
@@ -109,9 +109,9 @@ static void complete(struct descriptor *descriptor, bool call_back, int error)
         release(descriptor);
 }
 
-static void complete_later(struct outgoing *outgoing, int error)
+static void complete_later(struct send_request *send, int error)
 {
-    complete(CONTAINER_OF(outgoing, struct descriptor, outgoing), true, error);
+    complete(CONTAINER_OF(send, struct descriptor, send), true, error);
 }
 
 static int send_descriptor(mca_btl_base_module_t *module UNUSED,
@@ -119,15 +119,15 @@ static int send_descriptor(mca_btl_base_module_t *module UNUSED,
                            mca_btl_base_descriptor_t *base, mca_btl_base_tag_t tag)
 {
     struct descriptor *descriptor = (struct descriptor *)base;
-    struct outgoing *outgoing = &descriptor->outgoing;
+    struct send_request *send = &descriptor->send;
 
     descriptor->endpoint = endpoint;
-    outgoing->length = descriptor->segment.seg_len;
-    outgoing->tag = tag;
-    outgoing->keep_data = !(base->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
-    outgoing->done = complete_later;
+    send->length = descriptor->segment.seg_len;
+    send->tag = tag;
+    send->keep_data = !(base->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP);
+    send->done = complete_later;
     verbs_lock();
-    bool is_complete = send_start(from_btl(endpoint), outgoing);
+    bool is_complete = send_start(from_btl(endpoint), send);
     if (is_complete)
         complete(descriptor, base->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, 0);
     verbs_unlock();
@@ -184,7 +184,7 @@ static NOINLINE int sendi_in_general(mca_btl_base_module_t *module,
     size_t length = header_size + payload_size;
 
     verbs_lock();
-    struct buffer *buffer = send_reserve(from_btl(endpoint), length);
+    struct send_buffer *buffer = send_reserve(from_btl(endpoint), length);
     if (buffer) {
         fill(buffer->data, header, header_size, convertor, payload_size);
         send_commit(from_btl(endpoint), buffer, length, tag);
@@ -202,7 +202,7 @@ static int sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *
                  uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                  mca_btl_base_descriptor_t **descriptor)
 {
-    struct endpoint *peer = unlikely(opal_using_threads()) ? NULL : ticket_of(endpoint)->endpoint;
+    struct endpoint *peer = unlikely(opal_using_threads()) ? NULL : lazy_of(endpoint)->endpoint;
     size_t length = header_size + payload_size;
     void *payload = NULL;
 
@@ -211,7 +211,7 @@ static int sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *
         return sendi_in_general(module, endpoint, convertor, header, header_size, payload_size,
                                 order, flags, tag, descriptor);
 
-    struct buffer *buffer = send_reserve_fast(peer);
+    struct send_buffer *buffer = send_reserve_fast(peer);
     char *data = buffer->data;
     copy_short(data, header, header_size);
     copy_short(data + header_size, payload, payload_size);

@@ -24,26 +24,26 @@ int verbs_progress(void)
                                           : transport_progress(verbs.transport);
 }
 
-struct endpoint *verbs_redeem(struct endpoint_ticket *ticket)
+struct endpoint *verbs_materialize(struct lazy_endpoint *lazy)
 {
-    if (!(ticket->endpoint = endpoint_acquire(verbs.transport, ticket->name)))
+    if (!(lazy->endpoint = endpoint_acquire(verbs.transport, lazy->name)))
         verbs_abort("a peer's address cannot be fetched again, or memory has run out.");
-    return ticket->endpoint;
+    return lazy->endpoint;
 }
 
-static struct endpoint_ticket *reach(opal_proc_t *proc)
+static struct lazy_endpoint *reach(opal_proc_t *proc)
 {
     char reason[LOG_TEXT_SIZE];
     uint64_t name = verbs_name(proc->proc_name);
-    struct endpoint_ticket *ticket = NULL;
+    struct lazy_endpoint *lazy = NULL;
 
     verbs_lock();
     if (verbs.transport && transport_can_reach(verbs.transport, name) &&
-        (ticket = pool_get(&verbs.tickets)))
-        *ticket = (struct endpoint_ticket){.name = name};
+        (lazy = pool_get(&verbs.lazy_endpoints)))
+        *lazy = (struct lazy_endpoint){.name = name};
     verbs_unlock();
-    if (ticket || !verbs.config.required)
-        return ticket;
+    if (lazy || !verbs.config.required)
+        return lazy;
     snprintf(reason, sizeof reason,
              "btl_verbs_required is set, and rank %u cannot reach rank %u over a verbs port. Run "
              "btl-verbs-pingpong --list on both hosts.",
@@ -83,12 +83,12 @@ static int del_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_pr
                      struct mca_btl_base_endpoint_t **endpoints)
 {
     for (size_t i = 0; verbs.transport && i < count; i++) {
-        struct endpoint_ticket *ticket = ticket_of(endpoints[i]);
+        struct lazy_endpoint *lazy = lazy_of(endpoints[i]);
 
         verbs_lock();
-        if (ticket->endpoint)
-            endpoint_release(ticket->endpoint);
-        pool_put(&verbs.tickets, ticket);
+        if (lazy->endpoint)
+            endpoint_release(lazy->endpoint);
+        pool_put(&verbs.lazy_endpoints, lazy);
         verbs_unlock();
         /* After start-up, only MPI_Finalize deletes the process itself. While a tool holds MPI_T
          * open, that is the last we hear. */
@@ -116,7 +116,7 @@ static void stop(void)
     async_fini(&verbs.base);
     pool_fini(&verbs.descriptors);
     pool_fini(&verbs.operations);
-    pool_fini(&verbs.tickets);
+    pool_fini(&verbs.lazy_endpoints);
 }
 
 static int finalize(mca_btl_base_module_t *module UNUSED)
@@ -150,21 +150,21 @@ bool verbs_start(const struct survey *survey)
         .host_name = opal_process_info.nodename,
         .peer_count = compat_job_size(),
         .ranks_on_host = opal_process_info.num_local_peers + 1,
-        .shared_folder = opal_process_info.job_session_dir,
+        .session_dir = opal_process_info.job_session_dir,
         .config = &verbs.config,
         .survey = survey,
         .base = &verbs.base,
         .log = verbs_log,
-        .host = {.receive = verbs_receive,
-                 .resolve = verbs_resolve,
-                 .fail = verbs_report_failure,
-                 .reclaim = verbs_reclaim,
-                 .republish = verbs_republish,
-                 .refresh = verbs_refresh},
+        .client = {.receive = verbs_receive,
+                   .resolve = verbs_resolve,
+                   .fail = verbs_report_failure,
+                   .reclaim = verbs_reclaim,
+                   .republish = verbs_republish,
+                   .refresh = verbs_refresh},
     };
     int error = async_init(&verbs.base, NULL);
 
-    pool_init(&verbs.tickets, sizeof(struct endpoint_ticket), 1);
+    pool_init(&verbs.lazy_endpoints, sizeof(struct lazy_endpoint), 1);
     if (error) {
         log_notice(&verbs_log, "cannot create an event base: %s.", strerror(error));
         return false;

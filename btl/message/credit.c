@@ -13,11 +13,12 @@ void credit_take_while_stalled(struct endpoint *endpoint, uint32_t ack)
 
 void credit_send_ack(struct endpoint *endpoint)
 {
-    struct channel *stream = endpoint->stream;
+    struct conn *primary_conn = endpoint->primary_conn;
 
-    if (!stream || !channel_post_note(stream, &(struct control){.type = CONTROL_ACK}, false)) {
+    if (!primary_conn ||
+        !send_unsequenced(primary_conn, &(struct control){.type = CONTROL_ACK}, false)) {
         credit_force_ack(endpoint);
-    } else if (endpoint->stream == stream) {
+    } else if (endpoint->primary_conn == primary_conn) {
         endpoint->transport->counters[COUNTER_ACKS]++;
         endpoint->ack_sent = endpoint->expected;
         endpoint->ack_forced = false;
@@ -28,8 +29,8 @@ void credit_force_ack(struct endpoint *endpoint)
 {
     endpoint->ack_forced = true;
     /* A new stream forces one again. */
-    if (endpoint->stream)
-        endpoint_watch(endpoint);
+    if (endpoint->primary_conn)
+        endpoint_request_tick(endpoint);
 }
 
 void credit_check(struct endpoint *endpoint)
@@ -37,7 +38,7 @@ void credit_check(struct endpoint *endpoint)
     /* Just over half: bursts tend to be a power of two long, and their answer brings it free. */
     uint32_t threshold = endpoint->transport->address->window / 2 + 1;
 
-    endpoint_watch(endpoint);
+    endpoint_request_tick(endpoint);
     if (endpoint->expected - endpoint->ack_sent >= threshold)
         credit_send_ack(endpoint);
     endpoint->ack_check = endpoint->expected - endpoint->ack_sent < threshold
@@ -45,7 +46,7 @@ void credit_check(struct endpoint *endpoint)
                               : endpoint->expected + 1;
 }
 
-void credit_chores(struct endpoint *endpoint)
+void credit_tick(struct endpoint *endpoint)
 {
     /* What was owed at the last chores, and no message has carried since, goes alone. */
     uint32_t owed = endpoint->expected - endpoint->ack_sent;
@@ -54,8 +55,8 @@ void credit_chores(struct endpoint *endpoint)
     if (is_overdue || endpoint->ack_forced)
         credit_send_ack(endpoint);
     endpoint->ack_overdue = endpoint->expected;
-    if (endpoint->expected != endpoint->ack_sent && endpoint->stream)
-        endpoint_watch(endpoint);
+    if (endpoint->expected != endpoint->ack_sent && endpoint->primary_conn)
+        endpoint_request_tick(endpoint);
     else
         endpoint->ack_check = endpoint->expected + 1;
 }

@@ -10,18 +10,18 @@
 /* Frees the oldest kept copies. */
 static ALWAYS_INLINE void credit_release(struct endpoint *endpoint, uint32_t count)
 {
-    struct buffer *buffer = endpoint->kept;
+    struct send_buffer *buffer = endpoint->unacked;
 
     endpoint->acknowledged += count;
     if (endpoint->acknowledged == endpoint->next_sequence)
-        endpoint->kept_end = &endpoint->kept;
+        endpoint->unacked_end = &endpoint->unacked;
     for (; count > 0; count--) {
-        struct buffer *next = buffer->next;
+        struct send_buffer *next = buffer->next;
 
         buffer_put(buffer);
         buffer = next;
     }
-    endpoint->kept = buffer;
+    endpoint->unacked = buffer;
 }
 
 void credit_take_while_stalled(struct endpoint *endpoint, uint32_t ack);
@@ -51,6 +51,6 @@ static ALWAYS_INLINE void credit_count_message(struct endpoint *endpoint)
 void credit_send_ack(struct endpoint *endpoint);
 /* Has one sent soon, even if it says nothing new. */
 void credit_force_ack(struct endpoint *endpoint);
-void credit_chores(struct endpoint *endpoint);
+void credit_tick(struct endpoint *endpoint);
 
 #endif

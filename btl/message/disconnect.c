@@ -12,7 +12,7 @@ static void finish(struct endpoint *endpoint)
 {
     contact_of(endpoint)->parting = PARTING_DONE;
     send_stall(endpoint);
-    endpoint_watch(endpoint);
+    endpoint_request_tick(endpoint);
 }
 
 static bool is_all_acknowledged(const struct endpoint *endpoint)
@@ -21,7 +21,7 @@ static bool is_all_acknowledged(const struct endpoint *endpoint)
            STAILQ_EMPTY(&backlog_of(endpoint)->messages);
 }
 
-void goodbye_start(struct endpoint *endpoint)
+void disconnect_start(struct endpoint *endpoint)
 {
     struct contact *contact = contact_of(endpoint);
 
@@ -34,54 +34,54 @@ void goodbye_start(struct endpoint *endpoint)
         finish(endpoint);
 }
 
-void goodbye_run(struct endpoint *endpoint)
+void disconnect_run(struct endpoint *endpoint)
 {
     struct contact *contact = contact_of(endpoint);
     const struct backlog *backlog = backlog_of(endpoint);
-    struct channel *stream = endpoint->stream;
+    struct conn *primary_conn = endpoint->primary_conn;
     bool needs_nothing = contact->peer_left || is_all_acknowledged(endpoint);
 
-    if (contact->parting == PARTING_NOT || !stream)
+    if (contact->parting == PARTING_NOT || !primary_conn)
         return;
     if (contact->parting == PARTING_STARTED &&
         (contact->peer_left || (STAILQ_EMPTY(&backlog->messages) && backlog->replay_left == 0))) {
-        struct control goodbye = {.type = CONTROL_GOODBYE, .wants_answer = !needs_nothing};
+        struct control goodbye = {.type = CONTROL_DISCONNECT, .wants_answer = !needs_nothing};
 
         /* Set first: if the post fails, the move of the stream takes it from here. */
         contact->parting = PARTING_GOODBYE_POSTED;
         contact->leave_at = 0;
-        if (channel_can_prove(stream) && channel_post_note(stream, &goodbye, true)) {
-            contact->goodbye_position = channel_prove_delivery(stream);
+        if (conn_can_flush(primary_conn) && send_unsequenced(primary_conn, &goodbye, true)) {
+            contact->goodbye_position = conn_flush_writes(primary_conn);
         } else {
             contact->parting = PARTING_STARTED;
-            endpoint_watch(endpoint);
+            endpoint_request_tick(endpoint);
         }
     } else if (contact->parting == PARTING_GOODBYE_POSTED &&
-               channel_has_completed(stream, contact->goodbye_position)) {
+               conn_has_completed(primary_conn, contact->goodbye_position)) {
         uint64_t now = transport_now(endpoint->transport);
 
         if (!contact->leave_at)
             contact->leave_at = now + GRACE;
         if (needs_nothing || now >= contact->leave_at)
             finish(endpoint);
-        endpoint_watch(endpoint);
+        endpoint_request_tick(endpoint);
     }
 }
 
-void goodbye_receive(struct endpoint *endpoint, uint32_t sequence, bool wants_answer)
+void disconnect_receive(struct endpoint *endpoint, uint32_t sequence, bool wants_answer)
 {
     /* A fault took messages before it. They are replayed, and then it is said again. */
     if (contact_of(endpoint)->parting == PARTING_NOT &&
         (int32_t)(sequence - endpoint->expected) > 0)
         return;
     contact_of(endpoint)->peer_left = true;
-    goodbye_start(endpoint);
+    disconnect_start(endpoint);
     endpoint_schedule(endpoint);
-    if (!wants_answer || !endpoint->stream)
+    if (!wants_answer || !endpoint->primary_conn)
         finish(endpoint);
 }
 
-void goodbye_note_new_stream(struct endpoint *endpoint)
+void disconnect_note_new_conn(struct endpoint *endpoint)
 {
     struct contact *contact = contact_of(endpoint);
 

@@ -7,10 +7,10 @@
 
 #include "btl/conn/conn.h"
 
-void goodbye_start(struct endpoint *endpoint);
-void goodbye_run(struct endpoint *endpoint);
+void disconnect_start(struct endpoint *endpoint);
+void disconnect_run(struct endpoint *endpoint);
 /* `sequence` is the number that the peer's next message would have had. */
-void goodbye_receive(struct endpoint *endpoint, uint32_t sequence, bool wants_answer);
-void goodbye_note_new_stream(struct endpoint *endpoint);
+void disconnect_receive(struct endpoint *endpoint, uint32_t sequence, bool wants_answer);
+void disconnect_note_new_conn(struct endpoint *endpoint);
 
 #endif

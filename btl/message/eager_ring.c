@@ -6,19 +6,18 @@
 
 #define IDLE_TIME SECOND
 
-bool ring_is_safe_on(const struct channel *channel)
+bool ring_is_safe_on(const struct conn *conn)
 {
-    uint32_t setting = channel->adapter->transport->config.rings;
+    uint32_t setting = conn->adapter->transport->config.rings;
 
-    return setting == RINGS_AUTO
-               ? ibv_query_qp_data_in_order(channel->qp, IBV_WR_RDMA_WRITE, 0) == 1
-               : setting == RINGS_ON;
+    return setting == RINGS_AUTO ? ibv_query_qp_data_in_order(conn->qp, IBV_WR_RDMA_WRITE, 0) == 1
+                                 : setting == RINGS_ON;
 }
 
-static void send_about(struct channel *channel, enum control_type type)
+static void send_about(struct conn *conn, enum control_type type)
 {
-    send_control(channel->endpoint,
-                 &(struct control){.type = type, .ring.channel = le32toh(channel->peer_key)});
+    send_control(conn->endpoint,
+                 &(struct control){.type = type, .ring.conn = le32toh(conn->peer_key)});
 }
 
 /* Every ring costs each progress call a look, so the busiest peers must take turns. */
@@ -35,7 +34,7 @@ static void recall_idle_ring(struct transport *transport)
             ring->seen_at = now;
         } else if (!ring->is_recalled && now - ring->seen_at > IDLE_TIME) {
             ring->is_recalled = true;
-            send_about(ring->channel, CONTROL_RING_RECALL);
+            send_about(ring->conn, CONTROL_RING_RECALL);
             return;
         }
     }
@@ -46,12 +45,12 @@ static unsigned most_rings(const struct transport *transport)
     return MAX(MIN(transport_pin_share(transport) / 2 / RING_SIZE, (uint64_t)MAX_RINGS), 1);
 }
 
-void ring_consider(struct channel *channel)
+void ring_consider(struct conn *conn)
 {
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
     struct transport *transport = endpoint->transport;
 
-    if (!channel->may_have_ring || channel->state != CHANNEL_READY || endpoint->ring ||
+    if (!conn->may_have_ring || conn->state != CONN_READY || endpoint->ring ||
         transport->shutting_down)
         return;
     if (transport->ring_count == most_rings(transport)) {
@@ -61,8 +60,7 @@ void ring_consider(struct channel *channel)
 
     struct ring *ring = malloc(sizeof *ring);
     struct region *region =
-        ring ? region_allocate(transport, RING_SIZE, IBV_ACCESS_REMOTE_WRITE, channel->adapter)
-             : NULL;
+        ring ? region_allocate(transport, RING_SIZE, IBV_ACCESS_REMOTE_WRITE, conn->adapter) : NULL;
     if (!region) {
         free(ring);
         return;
@@ -70,7 +68,7 @@ void ring_consider(struct channel *channel)
 
     char *slots = (char *)region->address + BUFFER_LEAD;
     *ring = (struct ring){
-        .channel = channel,
+        .conn = conn,
         .region = region,
         .sequence_seen = endpoint->expected,
         .seen_at = transport_now(transport),
@@ -80,8 +78,8 @@ void ring_consider(struct channel *channel)
     transport->ring_writers[transport->ring_count++] = endpoint;
     send_control(endpoint, &(struct control){
                                .type = CONTROL_RING_OFFER,
-                               .ring = {.channel = le32toh(channel->peer_key),
-                                        .rkey = region->mrs[channel->adapter->index]->rkey,
+                               .ring = {.conn = le32toh(conn->peer_key),
+                                        .rkey = region->mrs[conn->adapter->index]->rkey,
                                         .slots = RING_SLOTS,
                                         .slot_size = RING_SLOT_SIZE,
                                         .address = (uintptr_t)slots},
@@ -102,43 +100,43 @@ void ring_close(struct endpoint *endpoint)
     endpoint->ring = NULL;
 }
 
-void ring_give_back(struct channel *channel)
+void ring_give_back(struct conn *conn)
 {
-    channel->ring = (struct remote_ring){0};
-    channel_prepare_fast_path(channel);
-    send_about(channel, CONTROL_RING_RETURN);
+    conn->ring = (struct remote_ring){0};
+    conn_prepare_fast_path(conn);
+    send_about(conn, CONTROL_RING_RETURN);
 }
 
-static void take_offer(struct channel *channel, const struct control *offer)
+static void take_offer(struct conn *conn, const struct control *params)
 {
-    uint32_t slots = offer->ring.slots, slot_size = offer->ring.slot_size;
+    uint32_t slots = params->ring.slots, slot_size = params->ring.slot_size;
 
-    if (channel != channel->endpoint->stream || channel->xrc.trunk || !powerof2(slots) ||
-        slots < peer_of(channel->endpoint)->address->window || slots > WIRE_MAX_WINDOW ||
+    if (conn != conn->endpoint->primary_conn || conn->xrc.send_qp || !powerof2(slots) ||
+        slots < peer_of(conn->endpoint)->address->window || slots > WIRE_MAX_WINDOW ||
         slot_size < wire_length(1) || slot_size > LARGE_BUFFER_SIZE ||
         slot_size % WIRE_ALIGNMENT != 0) {
-        ring_give_back(channel);
+        ring_give_back(conn);
         return;
     }
-    channel->ring = (struct remote_ring){offer->ring.address + slot_size, slots - 1, slot_size,
-                                         offer->ring.rkey};
-    channel_prepare_fast_path(channel);
+    conn->ring = (struct remote_ring){params->ring.address + slot_size, slots - 1, slot_size,
+                                      params->ring.rkey};
+    conn_prepare_fast_path(conn);
 }
 
 void ring_receive_control(struct endpoint *endpoint, const struct control *control)
 {
-    struct channel *channel = channel_find(endpoint, control->ring.channel);
+    struct conn *conn = conn_find(endpoint, control->ring.conn);
 
-    if (!channel || channel->state != CHANNEL_READY)
+    if (!conn || conn->state != CONN_READY)
         return;
     if (control->type == CONTROL_RING_OFFER)
-        take_offer(channel, control);
-    else if (control->type == CONTROL_RING_RECALL && channel->ring.slot_size)
-        ring_give_back(channel);
+        take_offer(conn, control);
+    else if (control->type == CONTROL_RING_RECALL && conn->ring.slot_size)
+        ring_give_back(conn);
     else if (control->type == CONTROL_RING_RETURN && endpoint->ring &&
-             endpoint->ring->channel == channel) {
+             endpoint->ring->conn == conn) {
         /* Not here: the message that is being handled could lie in this ring. */
         endpoint->ring->is_returned = true;
-        endpoint_watch(endpoint);
+        endpoint_request_tick(endpoint);
     }
 }

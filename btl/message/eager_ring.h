@@ -18,7 +18,7 @@ enum {
 };
 
 struct ring {
-    struct channel *channel;
+    struct conn *conn;
     struct region *region;
     uint32_t sequence_seen; /* and when, to find the ring that is idle */
     uint64_t seen_at;
@@ -32,12 +32,12 @@ static inline struct trailer *ring_next_trailer(const struct endpoint *endpoint)
 }
 
 /* Whether polling a write's last byte tells that the rest has arrived. The channel is connected. */
-bool ring_is_safe_on(const struct channel *channel);
+bool ring_is_safe_on(const struct conn *conn);
 /* Another RING_THRESHOLD messages that fit a slot have come on this channel as sends. */
-void ring_consider(struct channel *channel);
+void ring_consider(struct conn *conn);
 void ring_close(struct endpoint *endpoint);
 /* We will write no more to the peer's ring on this channel. */
-void ring_give_back(struct channel *channel);
+void ring_give_back(struct conn *conn);
 void ring_receive_control(struct endpoint *endpoint, const struct control *control);
 
 #endif

@@ -16,14 +16,14 @@ enum { LONGEST_MESSAGE = 1 << 30 };
 static bool handle_control(struct endpoint *endpoint, const struct control *control)
 {
     switch (control->type) {
-    case CONTROL_FENCE:
-        link_receive_fence(endpoint, control, false);
+    case CONTROL_QP_STOP:
+        repair_receive_qp_stop(endpoint, control, false);
         return true;
-    case CONTROL_FENCE_TRUNK:
-        link_receive_trunk_fence(endpoint, control);
+    case CONTROL_XRC_STOP:
+        repair_receive_xrc_stop(endpoint, control);
         return true;
-    case CONTROL_FENCED:
-        link_receive_fenced(endpoint);
+    case CONTROL_QP_STOPPED:
+        repair_receive_qp_stopped(endpoint);
         return true;
     case CONTROL_ADDRESS:
         endpoint_learn_rail(endpoint, control->address.rail, &control->address.address);
@@ -33,18 +33,18 @@ static bool handle_control(struct endpoint *endpoint, const struct control *cont
     case CONTROL_RING_RETURN:
         ring_receive_control(endpoint, control);
         return true;
-    case CONTROL_ALTERNATE_LOAD:
-    case CONTROL_ALTERNATE_LOADED:
-        alternate_receive_control(endpoint, control);
+    case CONTROL_APM_LOAD:
+    case CONTROL_APM_LOADED:
+        apm_receive_control(endpoint, control);
         return true;
     case CONTROL_PUT:
     case CONTROL_GET:
     case CONTROL_FETCH_ADD:
     case CONTROL_COMPARE_SWAP:
-        remote_serve(endpoint, control);
+        emulate_serve(endpoint, control);
         return true;
     case CONTROL_REPLY:
-        return remote_receive_reply(endpoint, control);
+        return emulate_receive_reply(endpoint, control);
     default:
         return false;
     }
@@ -53,7 +53,7 @@ static bool handle_control(struct endpoint *endpoint, const struct control *cont
 static void add_fragment(struct endpoint *endpoint, uint8_t tag, const void *payload, size_t length,
                          bool is_last)
 {
-    const struct transport_host *host = &endpoint->transport->host;
+    const struct transport_client *client = &endpoint->transport->client;
     size_t total = endpoint->fragments_length + length;
     char *whole = total <= LONGEST_MESSAGE ? realloc(endpoint->fragments, MAX(total, 1)) : NULL;
 
@@ -68,7 +68,7 @@ static void add_fragment(struct endpoint *endpoint, uint8_t tag, const void *pay
     endpoint->fragments = is_last ? NULL : whole;
     endpoint->fragments_length = is_last ? 0 : total;
     if (is_last) {
-        host->receive(endpoint, tag, whole, total, host->context);
+        client->receive(endpoint, tag, whole, total, client->context);
         free(whole);
     }
 }
@@ -82,7 +82,7 @@ void receive_in_general(struct endpoint *endpoint, const struct trailer *trailer
 
     credit_take(endpoint, le32toh(trailer->ack));
     if (plain_kind == MESSAGE_DATA)
-        transport->host.receive(endpoint, tag, payload, length, transport->host.context);
+        transport->client.receive(endpoint, tag, payload, length, transport->client.context);
     else if (plain_kind == MESSAGE_FRAGMENT || plain_kind == MESSAGE_LAST_FRAGMENT)
         add_fragment(endpoint, tag, payload, length, plain_kind == MESSAGE_LAST_FRAGMENT);
     else if (plain_kind != MESSAGE_CONTROL ||
@@ -95,27 +95,27 @@ void receive_in_general(struct endpoint *endpoint, const struct trailer *trailer
         credit_send_ack(endpoint);
 }
 
-void receive_note(struct channel *channel, const struct trailer *trailer, const void *payload,
-                  size_t length)
+void receive_unsequenced(struct conn *conn, const struct trailer *trailer, const void *payload,
+                         size_t length)
 {
     uint8_t type = trailer->tag;
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
     struct control note;
 
     if (type == CONTROL_ACK)
         return;
 
     bool valid = wire_decode_control(type, payload, length, &note);
-    if (valid && type == CONTROL_FENCE)
-        link_receive_fence(endpoint, &note, true);
-    else if (valid && type == CONTROL_GOODBYE)
-        goodbye_receive(endpoint, le32toh(trailer->sequence), note.wants_answer);
+    if (valid && type == CONTROL_QP_STOP)
+        repair_receive_qp_stop(endpoint, &note, true);
+    else if (valid && type == CONTROL_DISCONNECT)
+        disconnect_receive(endpoint, le32toh(trailer->sequence), note.wants_answer);
     else
         endpoint->transport->counters[COUNTER_DROPPED]++;
 }
 
-void receive_damaged(struct channel *channel)
+void receive_damaged(struct conn *conn)
 {
-    channel->endpoint->transport->counters[COUNTER_DROPPED]++;
-    link_fault(channel, "a damaged message arrived");
+    conn->endpoint->transport->counters[COUNTER_DROPPED]++;
+    conn_fail(conn, "a damaged message arrived");
 }

@@ -12,54 +12,55 @@
 #include "btl/conn/conn.h"
 
 /* A message of any length that waits its turn if it must. The caller owns the structure. */
-struct outgoing {
+struct send_request {
     void *data; /* from send_prepare, for the caller to fill */
     size_t length;
     uint8_t tag;
     bool keep_data; /* the caller will use `data` again after the send */
     /* Called only if send_start returned false. `error` is 0 or an errno. */
-    void (*done)(struct outgoing *outgoing, int error);
+    void (*done)(struct send_request *send, int error);
 
     uint8_t kind;
     size_t sent;
-    struct buffer *buffer; /* that holds `data`, unless the heap does */
-    STAILQ_ENTRY(outgoing) entry;
+    struct send_buffer *buffer; /* that holds `data`, unless the heap does */
+    STAILQ_ENTRY(send_request) entry;
 };
 
 /* Finds room for `length` bytes; `length` may shrink afterwards. False means no memory. */
-bool send_prepare(struct endpoint *endpoint, struct outgoing *outgoing, size_t length);
+bool send_prepare(struct endpoint *endpoint, struct send_request *send, size_t length);
 /* Returns true if the message is complete already. */
-bool send_start(struct endpoint *endpoint, struct outgoing *outgoing);
+bool send_start(struct endpoint *endpoint, struct send_request *send);
 /* When the caller has finished with it, sent or not. */
-void send_release(struct outgoing *outgoing);
+void send_release(struct send_request *send);
 
 /*
  * Sending at once or not at all: a buffer to fill, or NULL; then the commit, with no other call to
  * the transport between. The _fast pair serves only the commonest case.
  */
-struct buffer *send_reserve(struct endpoint *endpoint, size_t length);
-void send_commit(struct endpoint *endpoint, struct buffer *buffer, size_t length, uint8_t tag);
+struct send_buffer *send_reserve(struct endpoint *endpoint, size_t length);
+void send_commit(struct endpoint *endpoint, struct send_buffer *buffer, size_t length, uint8_t tag);
 
 static ALWAYS_INLINE bool send_is_fast(const struct endpoint *endpoint, size_t length)
 {
-    return endpoint->budget > 0 && length <= endpoint->stream->fast_payload &&
+    return endpoint->fast_sends_left > 0 && length <= endpoint->primary_conn->fast_payload &&
            endpoint->transport->small_buffers.free_buffers;
 }
 
-static ALWAYS_INLINE struct buffer *send_reserve_fast(struct endpoint *endpoint)
+static ALWAYS_INLINE struct send_buffer *send_reserve_fast(struct endpoint *endpoint)
 {
     return buffer_take(&endpoint->transport->small_buffers);
 }
 
 /* Gives the message its sequence number, and keeps it. */
-static ALWAYS_INLINE struct trailer *send_seal(struct endpoint *endpoint, struct buffer *buffer,
-                                               size_t length, uint8_t tag, uint8_t kind)
+static ALWAYS_INLINE struct trailer *send_seal(struct endpoint *endpoint,
+                                               struct send_buffer *buffer, size_t length,
+                                               uint8_t tag, uint8_t kind)
 {
     struct trailer *trailer = (void *)(buffer->data + align_up(length, WIRE_ALIGNMENT));
 
     buffer->wire_length = wire_length(length);
-    *endpoint->kept_end = buffer;
-    endpoint->kept_end = &buffer->next;
+    *endpoint->unacked_end = buffer;
+    endpoint->unacked_end = &buffer->next;
     trailer->sequence = htole32(endpoint->next_sequence++);
     trailer->length = htole16(length);
     trailer->tag = tag;
@@ -67,12 +68,12 @@ static ALWAYS_INLINE struct trailer *send_seal(struct endpoint *endpoint, struct
     return trailer;
 }
 
-static ALWAYS_INLINE void send_address(struct endpoint *endpoint, const struct channel *channel,
+static ALWAYS_INLINE void send_address(struct endpoint *endpoint, const struct conn *conn,
                                        struct trailer *trailer)
 {
     uint32_t ack = endpoint->ack_sent = endpoint->expected;
 
-    trailer->channel = channel->peer_key;
+    trailer->conn = conn->peer_key;
     trailer->ack = htole32(ack);
 }
 
@@ -83,24 +84,24 @@ static ALWAYS_INLINE uint64_t send_ring_address(const struct remote_ring *ring, 
     return ring->first_slot_end + (sequence & ring->mask) * ring->slot_size - length;
 }
 
-static ALWAYS_INLINE void send_commit_fast(struct endpoint *endpoint, struct buffer *buffer,
+static ALWAYS_INLINE void send_commit_fast(struct endpoint *endpoint, struct send_buffer *buffer,
                                            size_t length, uint8_t tag)
 {
-    struct channel *channel = endpoint->stream;
+    struct conn *conn = endpoint->primary_conn;
     uint32_t on_wire = wire_length(length);
     struct ibv_send_wr *bad;
 
-    channel->fast_range.addr = (uintptr_t)buffer->data;
-    channel->fast_range.length = on_wire;
-    channel->fast_request.wr.rdma.remote_addr =
-        send_ring_address(&channel->ring, endpoint->next_sequence, on_wire);
-    channel->own_slots.posted++;
-    channel->rail->bytes += on_wire;
-    endpoint->budget--;
-    ++*channel->fast_counter;
-    send_address(endpoint, channel, send_seal(endpoint, buffer, length, tag, MESSAGE_DATA));
-    if (unlikely(ibv_post_send(channel->qp, &channel->fast_request, &bad) != 0))
-        channel_post_failed(channel);
+    conn->fast_range.addr = (uintptr_t)buffer->data;
+    conn->fast_range.length = on_wire;
+    conn->fast_request.wr.rdma.remote_addr =
+        send_ring_address(&conn->ring, endpoint->next_sequence, on_wire);
+    conn->own_slots.posted++;
+    conn->rail->bytes += on_wire;
+    endpoint->fast_sends_left--;
+    ++*conn->fast_counter;
+    send_address(endpoint, conn, send_seal(endpoint, buffer, length, tag, MESSAGE_DATA));
+    if (unlikely(ibv_post_send(conn->qp, &conn->fast_request, &bad) != 0))
+        conn_post_failed(conn);
 }
 
 /* The rest is for the transport itself. */
@@ -112,7 +113,7 @@ size_t send_payload_limit(const struct endpoint *endpoint);
 /* Posts what waits, as far as credits, slots and buffers go. */
 void send_flush(struct endpoint *endpoint);
 /* Whatever is not acknowledged is replayed there. */
-void send_move_stream(struct endpoint *endpoint, struct channel *channel);
+void send_set_primary_conn(struct endpoint *endpoint, struct conn *conn);
 /* Ends what waits, with the callbacks or without them, and drops the kept copies. */
 void send_finish_all(struct endpoint *endpoint, int error);
 void send_discard(struct endpoint *endpoint);
@@ -120,7 +121,7 @@ void send_discard(struct endpoint *endpoint);
 static inline void send_stall(struct endpoint *endpoint)
 {
     endpoint->stalled = true;
-    endpoint->budget = 0;
+    endpoint->fast_sends_left = 0;
 }
 
 #endif

@@ -40,7 +40,7 @@ static struct address *resolve(struct transport *transport, uint64_t name)
     uint8_t bytes[WIRE_MAX_ADDRESS];
     size_t length = name == transport->name
                         ? transport_address(transport, bytes)
-                        : transport->host.resolve(transport->host.context, name, bytes);
+                        : transport->client.resolve(transport->client.context, name, bytes);
     struct address *address = wire_decode_address(bytes, length);
 
     if (address && (address->gid_kinds & transport->address->gid_kinds))
@@ -64,20 +64,20 @@ static void start_afresh(struct endpoint *endpoint)
     struct backlog *backlog = backlog_of(endpoint);
 
     *endpoint = (struct endpoint){.transport = endpoint->transport,
-                                  .ticket = {endpoint, endpoint_name(endpoint)},
-                                  .kept_end = &endpoint->kept,
+                                  .lazy = {endpoint, endpoint_name(endpoint)},
+                                  .unacked_end = &endpoint->unacked,
                                   .ack_check = 1,
                                   .stalled = true,
                                   .is_runnable = endpoint->is_runnable,
-                                  .is_watched = endpoint->is_watched,
+                                  .is_on_tick_list = endpoint->is_on_tick_list,
                                   .runnable_entry = endpoint->runnable_entry,
-                                  .watched_entry = endpoint->watched_entry};
+                                  .tick_entry = endpoint->tick_entry};
     *contact_of(endpoint) = (struct contact){0};
     *backlog = (struct backlog){0};
     STAILQ_INIT(&backlog->messages);
     STAILQ_INIT(&backlog->waiting);
-    STAILQ_INIT(&backlog->fenced);
-    STAILQ_INIT(&backlog->asked);
+    STAILQ_INIT(&backlog->awaiting_stop);
+    STAILQ_INIT(&backlog->awaiting_reply);
 }
 
 static struct endpoint *create(struct transport *transport, uint64_t name)
@@ -108,9 +108,9 @@ static void free_connection(struct endpoint *endpoint)
 
     send_discard(endpoint);
     transfers_discard(endpoint);
-    links_free(endpoint);
-    path_handles_free(endpoint);
-    connect_stop(endpoint);
+    rail_pairs_free(endpoint);
+    ah_cache_free(endpoint);
+    path_search_stop(endpoint);
     free(contact->verdict);
     free(endpoint->fragments);
 }
@@ -148,7 +148,7 @@ bool transport_can_reach(struct transport *transport, uint64_t name)
 void endpoint_release(struct endpoint *endpoint)
 {
     peer_of(endpoint)->holders--;
-    endpoint_watch(endpoint);
+    endpoint_request_tick(endpoint);
 }
 
 uint64_t endpoint_name(const struct endpoint *endpoint)
@@ -165,7 +165,7 @@ void endpoint_renew_address(struct endpoint *endpoint)
         free(address);
         return;
     }
-    path_handles_free(endpoint);
+    ah_cache_free(endpoint);
     free(peer->address);
     peer->address = address;
     peer->address_is_stale = false;
@@ -214,10 +214,10 @@ void endpoint_learn_rail(struct endpoint *endpoint, unsigned index,
     bool moved = address->lid != known->rails[index].address.lid;
     known->rails[index].address = *address;
     if (moved) {
-        path_handles_forget_remote(endpoint, index);
-        alternates_forget_remote(endpoint, index);
+        ah_cache_forget_remote(endpoint, index);
+        apm_forget_remote(endpoint, index);
     }
-    connect_hurry(endpoint);
+    path_search_restart(endpoint);
 }
 
 void transport_learn_address(struct transport *transport, uint64_t name, const void *bytes,
@@ -230,9 +230,9 @@ void transport_learn_address(struct transport *transport, uint64_t name, const v
         for (unsigned i = 0; i < address->rail_count; i++)
             endpoint_learn_rail(endpoint, i, &address->rails[i].address);
         /* There may be a later edition still. */
-        peer_of(endpoint)->address->edition = address->edition;
+        peer_of(endpoint)->address->version = address->version;
         contact_of(endpoint)->refresh_at = 0;
-        connect_hurry(endpoint);
+        path_search_restart(endpoint);
     }
     free(address);
 }
@@ -246,39 +246,39 @@ void endpoint_schedule(struct endpoint *endpoint)
     STAILQ_INSERT_TAIL(&endpoint->transport->runnable, endpoint, runnable_entry);
 }
 
-void endpoint_watch(struct endpoint *endpoint)
+void endpoint_request_tick(struct endpoint *endpoint)
 {
-    if (endpoint->is_watched)
+    if (endpoint->is_on_tick_list)
         return;
-    endpoint->is_watched = true;
-    STAILQ_INSERT_TAIL(&endpoint->transport->watched, endpoint, watched_entry);
+    endpoint->is_on_tick_list = true;
+    STAILQ_INSERT_TAIL(&endpoint->transport->tick_list, endpoint, tick_entry);
 }
 
 void endpoint_run(struct endpoint *endpoint)
 {
     if (endpoint_is_over(endpoint)) {
-        endpoint_watch(endpoint);
+        endpoint_request_tick(endpoint);
         return;
     }
     if (endpoint->transport->address->domain)
-        links_follow_trunks(endpoint);
-    links_settle_fences(endpoint);
+        links_follow_xrc_sends(endpoint);
+    repair_run(endpoint);
     send_flush(endpoint);
     transfers_flush(endpoint);
-    goodbye_run(endpoint);
+    disconnect_run(endpoint);
 }
 
 /* Returns whether nothing is left: no adapter may touch a buffer once its owner has it back. */
-static bool wind_up(struct endpoint *endpoint)
+static bool tear_down(struct endpoint *endpoint)
 {
-    const struct transport_host *host = &endpoint->transport->host;
+    const struct transport_client *client = &endpoint->transport->client;
     struct contact *contact = contact_of(endpoint);
     char *verdict = contact->verdict;
 
-    links_close(endpoint);
+    repair_close_all(endpoint);
     contact->verdict = NULL;
     if (verdict)
-        host->fail(host->context, endpoint, verdict);
+        client->fail(client->context, endpoint, verdict);
     free(verdict);
     if (contact->draining > 0)
         return false;
@@ -288,23 +288,23 @@ static bool wind_up(struct endpoint *endpoint)
     return true;
 }
 
-void endpoint_chores(struct endpoint *endpoint)
+void endpoint_tick(struct endpoint *endpoint)
 {
     struct contact *contact = contact_of(endpoint);
     struct peer *peer = peer_of(endpoint);
 
     if (!endpoint_is_over(endpoint)) {
-        credit_chores(endpoint);
+        credit_tick(endpoint);
         endpoint_run(endpoint);
-    } else if (!wind_up(endpoint)) {
-        endpoint_watch(endpoint);
+    } else if (!tear_down(endpoint)) {
+        endpoint_request_tick(endpoint);
     } else if (!contact->is_dead && !endpoint->transport->shutting_down) {
         free_connection(endpoint);
         start_afresh(endpoint);
         peer->address_is_stale = true;
     }
-    if (peer->holders == 0 && SLIST_EMPTY(&contact->links) && !contact->is_wanted &&
-        !endpoint->is_runnable && !endpoint->is_watched)
+    if (peer->holders == 0 && SLIST_EMPTY(&contact->pairs) && !contact->is_wanted &&
+        !endpoint->is_runnable && !endpoint->is_on_tick_list)
         endpoint_destroy(endpoint);
 }
 
@@ -312,7 +312,7 @@ static void mark_dead(struct endpoint *endpoint)
 {
     contact_of(endpoint)->is_dead = true;
     send_stall(endpoint);
-    endpoint_watch(endpoint);
+    endpoint_request_tick(endpoint);
 }
 
 void transport_abandon_peer(struct transport *transport, uint64_t name)

@@ -9,28 +9,29 @@
 
 struct endpoint {
     struct transport *transport;
-    struct channel *stream; /* carries our messages; NULL while no link is ready */
+    struct conn *primary_conn; /* carries our messages; NULL while no link is ready */
     /* A copy of each message from `acknowledged` up to `next_sequence`. */
-    struct buffer *kept, **kept_end;
+    struct send_buffer *unacked, **unacked_end;
     char *ring_trailers; /* the first in `ring` */
     uint32_t next_sequence, acknowledged;
     uint32_t expected;  /* the next sequence number from the peer */
     uint32_t ack_sent;  /* the last value of `expected` that the peer was sent */
     uint32_t ack_check; /* when `expected` reaches this, see whether to acknowledge */
-    uint8_t budget;     /* sends that may take the fast path before anything is checked again */
-    bool stalled;       /* messages wait, so a new one must not overtake them */
+    uint8_t
+        fast_sends_left; /* sends that may take the fast path before anything is checked again */
+    bool stalled;        /* messages wait, so a new one must not overtake them */
 
-    bool is_runnable, is_watched;
+    bool is_runnable, is_on_tick_list;
     bool ack_forced;      /* send one even if nothing new has arrived */
     uint32_t ack_overdue; /* `expected` at the last chores */
     struct ring *ring;    /* that the peer writes to */
     char *fragments;
     size_t fragments_length;
-    STAILQ_ENTRY(endpoint) runnable_entry, watched_entry;
-    struct endpoint_ticket ticket;
+    STAILQ_ENTRY(endpoint) runnable_entry, tick_entry;
+    struct lazy_endpoint lazy;
 };
 
-STAILQ_HEAD(piece_list, piece);
+STAILQ_HEAD(rdma_frag_list, rdma_frag);
 
 /* A hardware atomic needs a link to one adapter of the peer's. */
 struct atomic_wait {
@@ -41,17 +42,19 @@ struct atomic_wait {
 
 /* Work that has not been posted yet, or must be posted again. */
 struct backlog {
-    STAILQ_HEAD(, outgoing) messages;
-    struct buffer *replay;
+    STAILQ_HEAD(, send_request) messages;
+    struct send_buffer *replay;
     uint32_t replay_left;
     uint32_t replay_end; /* the send queue position of the last replayed message */
     uint32_t held_ack;   /* that came during the replay */
     bool is_replaying;
-    unsigned asked_count;
+    unsigned awaiting_reply_count;
     struct atomic_wait atomic_wait;
-    struct piece_list waiting;
-    struct piece_list fenced; /* were on a lost channel, and wait for the peer to close its end */
-    struct piece_list asked;  /* went as messages, and wait for the replies in this order */
+    struct rdma_frag_list waiting;
+    struct rdma_frag_list
+        awaiting_stop; /* were on a lost channel, and wait for the peer to close its end */
+    struct rdma_frag_list
+        awaiting_reply; /* went as messages, and wait for the replies in this order */
 };
 
 enum parting {
@@ -63,16 +66,16 @@ enum parting {
 
 /* The search for paths, and the faults on them. */
 struct contact {
-    SLIST_HEAD(, link) links;
-    SLIST_HEAD(, path_handle) handles;
+    SLIST_HEAD(, rail_pair) pairs;
+    SLIST_HEAD(, ah_entry) handles;
     async_id timer;
     unsigned round; /* of the back-off */
     bool is_timed, is_wanted, wants_all_rails, was_connected, reported_waiting;
-    unsigned draining;                  /* channels closed but not yet destroyed */
-    unsigned fences_asked, fences_owed; /* and not yet answered */
-    uint16_t false_alarms, odd_errors;
+    unsigned draining;                /* channels closed but not yet destroyed */
+    unsigned stops_asked, stops_owed; /* and not yet answered */
+    uint16_t spurious_timeouts, remote_op_errors;
     int setup_error; /* the last in creating or connecting a queue pair, while waiting */
-    uint64_t waiting_since, refresh_at, false_alarm_at, shortage_since, leave_at;
+    uint64_t waiting_since, refresh_at, spurious_timeout_at, shortage_since, leave_at;
     enum parting parting;
     uint32_t goodbye_position;
     bool peer_left, is_dead;
@@ -139,8 +142,8 @@ void endpoint_destroy(struct endpoint *endpoint);
 void endpoint_schedule(struct endpoint *endpoint);
 void endpoint_run(struct endpoint *endpoint);
 /* Has endpoint_chores called in a few milliseconds. That may destroy the endpoint. */
-void endpoint_watch(struct endpoint *endpoint);
-void endpoint_chores(struct endpoint *endpoint);
+void endpoint_request_tick(struct endpoint *endpoint);
+void endpoint_tick(struct endpoint *endpoint);
 
 /* For what no repair can mend. The host is told, with both ends named, by the chores. */
 void endpoint_give_up(struct endpoint *endpoint, const char *format, ...) PRINTF_LIKE(2);

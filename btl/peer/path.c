@@ -79,7 +79,7 @@ bool path_is_near(const struct endpoint *endpoint, const struct path *path)
     return path_local(endpoint, path)->flags & path_remote(endpoint, path)->flags & RAIL_NEAR;
 }
 
-uint64_t path_rank(const struct endpoint *endpoint, const struct path *path)
+uint64_t path_score(const struct endpoint *endpoint, const struct path *path)
 {
     const struct rail_address *local = path_local(endpoint, path);
     const struct rail_address *remote = path_remote(endpoint, path);
@@ -100,7 +100,7 @@ const char *path_drawback(const struct endpoint *endpoint, const struct path *pa
 {
     if (!(path_remote(endpoint, path)->flags & RAIL_WORKS))
         return "the peer's port does not work";
-    if (path_rank(endpoint, path) > path_rank(endpoint, chosen))
+    if (path_score(endpoint, path) > path_score(endpoint, chosen))
         return "it has not answered, or carries another connection";
     if (path->gid_kind != chosen->gid_kind)
         return "its kind of address ranks lower";

@@ -30,7 +30,7 @@ static inline uint32_t path_speed(const struct endpoint *endpoint, const struct 
 unsigned paths_from(const struct endpoint *endpoint, unsigned local_rail,
                     struct path paths[MAX_PATHS_FROM_RAIL]);
 /* Higher is better, and the same at both ends. */
-uint64_t path_rank(const struct endpoint *endpoint, const struct path *path);
+uint64_t path_score(const struct endpoint *endpoint, const struct path *path);
 /* Why `path` was passed over for `chosen`. */
 const char *path_drawback(const struct endpoint *endpoint, const struct path *path,
                           const struct path *chosen);

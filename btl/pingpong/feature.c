@@ -17,7 +17,7 @@ const struct feature_name *feature_name(enum feature feature)
 static bool connect_to_itself(struct ibv_qp *qp, const struct surveyed_port *port)
 {
     const struct port_gid *gid = &port->port.gids[0];
-    const struct queue_pair_link link = {
+    const struct qp_connect_attr link = {
         .path = {.grh = {.dgid = gid->gid.value, .sgid_index = gid->index, .hop_limit = 1},
                  .dlid = port->port.attributes.lid,
                  .is_global = true,
@@ -26,8 +26,8 @@ static bool connect_to_itself(struct ibv_qp *qp, const struct surveyed_port *por
         .mtu = IBV_MTU_256,
     };
 
-    return queue_pair_init(qp, port->number, port->port.pkey_index, false) == 0 &&
-           queue_pair_connect(qp, &link) == 0;
+    return qp_init(qp, port->number, port->port.pkey_index, false) == 0 &&
+           qp_connect(qp, &link) == 0;
 }
 
 /* mlx5 answers only for a queue pair that is ready to send. */

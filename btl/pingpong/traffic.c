@@ -109,7 +109,7 @@ static bool open_transport(struct traffic *traffic, const struct survey *survey,
         .survey = survey,
         .base = &tool->base,
         .log = tool->log,
-        .host =
+        .client =
             {.context = traffic, .receive = on_receive, .resolve = on_resolve, .fail = on_failure},
     });
     return traffic->transport || traffic_fail(traffic, cause_of_shortage(survey, MEMLOCK_NEEDED),
@@ -267,7 +267,7 @@ void traffic_review(struct traffic *traffic)
 static bool send_part(struct traffic *traffic, enum tag tag, const void *data, size_t size)
 {
     struct endpoint *endpoint = traffic->endpoint;
-    struct buffer *buffer;
+    struct send_buffer *buffer;
 
     if (send_is_fast(endpoint, size)) {
         buffer = send_reserve_fast(endpoint);

@@ -6,44 +6,44 @@
 #include "btl/rma/transfer.h"
 
 /* Bounds the replies that a target may have to queue for us. */
-enum { MAX_ASKED = 16 };
+enum { MAX_AWAITING_REPLY = 16 };
 
 static size_t data_limit(const struct endpoint *endpoint)
 {
     return send_payload_limit(endpoint) - WIRE_MAX_CONTROL;
 }
 
-bool remote_ask(struct endpoint *endpoint)
+bool emulate_request(struct endpoint *endpoint)
 {
     static const uint8_t types[] = {[TRANSFER_PUT] = CONTROL_PUT,
                                     [TRANSFER_GET] = CONTROL_GET,
                                     [TRANSFER_FETCH_ADD] = CONTROL_FETCH_ADD,
                                     [TRANSFER_COMPARE_SWAP] = CONTROL_COMPARE_SWAP};
     struct backlog *backlog = backlog_of(endpoint);
-    struct piece *piece = backlog->asked_count < MAX_ASKED
-                              ? transfers_take_piece(endpoint, data_limit(endpoint))
-                              : NULL;
+    struct rdma_frag *frag = backlog->awaiting_reply_count < MAX_AWAITING_REPLY
+                                 ? transfers_take_frag(endpoint, data_limit(endpoint))
+                                 : NULL;
 
-    if (!piece)
+    if (!frag)
         return false;
 
-    const struct transfer *transfer = piece->transfer;
+    const struct transfer *transfer = frag->transfer;
     struct control request = {
         .type = types[transfer->kind],
         .access = {.key = le64toh(transfer->handle.key),
-                   .address = transfer->remote + piece->offset},
+                   .address = transfer->remote + frag->offset},
     };
     if (transfer->kind == TRANSFER_PUT) {
-        request.data = (char *)transfer->local + piece->offset;
-        request.data_length = piece->length;
+        request.data = (char *)transfer->local + frag->offset;
+        request.data_length = frag->length;
     } else if (transfer->kind == TRANSFER_GET) {
-        request.access.operand = piece->length;
+        request.access.operand = frag->length;
     } else {
         request.access.operand = transfer->operand;
         request.access.compare = transfer->compare;
     }
-    STAILQ_INSERT_TAIL(&backlog->asked, piece, entry);
-    backlog->asked_count++;
+    STAILQ_INSERT_TAIL(&backlog->awaiting_reply, frag, entry);
+    backlog->awaiting_reply_count++;
     endpoint->transport->counters[COUNTER_COPIED]++;
     send_control(endpoint, &request);
     return true;
@@ -79,7 +79,7 @@ static bool carry_out(struct endpoint *endpoint, const struct control *request,
     return true;
 }
 
-void remote_serve(struct endpoint *endpoint, const struct control *request)
+void emulate_serve(struct endpoint *endpoint, const struct control *request)
 {
     struct control reply = {.type = CONTROL_REPLY, .reply = {0}};
 
@@ -87,28 +87,28 @@ void remote_serve(struct endpoint *endpoint, const struct control *request)
     send_control(endpoint, &reply);
 }
 
-bool remote_receive_reply(struct endpoint *endpoint, const struct control *reply)
+bool emulate_receive_reply(struct endpoint *endpoint, const struct control *reply)
 {
     struct backlog *backlog = backlog_of(endpoint);
-    struct piece *piece = STAILQ_FIRST(&backlog->asked);
+    struct rdma_frag *frag = STAILQ_FIRST(&backlog->awaiting_reply);
 
-    if (!piece)
+    if (!frag)
         return false;
 
-    const struct transfer *transfer = piece->transfer;
+    const struct transfer *transfer = frag->transfer;
     if (reply->reply.refused ||
-        reply->data_length != (transfer->kind == TRANSFER_GET ? piece->length : 0)) {
+        reply->data_length != (transfer->kind == TRANSFER_GET ? frag->length : 0)) {
         endpoint_give_up(endpoint, "the peer refused access to its memory, which no retry can "
                                    "mend. A buffer was freed or a window overrun while in use.");
         return true;
     }
     if (transfer->kind == TRANSFER_GET)
-        memcpy((char *)transfer->local + piece->offset, reply->data, piece->length);
+        memcpy((char *)transfer->local + frag->offset, reply->data, frag->length);
     else if (transfer_is_atomic(transfer))
         memcpy(transfer->local, &reply->reply.value, sizeof reply->reply.value);
-    STAILQ_REMOVE_HEAD(&backlog->asked, entry);
-    backlog->asked_count--;
-    transfers_finish_piece(endpoint->transport, piece, 0);
+    STAILQ_REMOVE_HEAD(&backlog->awaiting_reply, entry);
+    backlog->awaiting_reply_count--;
+    transfers_finish_frag(endpoint->transport, frag, 0);
     endpoint_schedule(endpoint);
     return true;
 }

@@ -8,9 +8,9 @@
 #include "btl/peer/endpoint.h"
 
 /* Sends the front of what waits. Returns false if replies must come first. */
-bool remote_ask(struct endpoint *endpoint);
-void remote_serve(struct endpoint *endpoint, const struct control *request);
+bool emulate_request(struct endpoint *endpoint);
+void emulate_serve(struct endpoint *endpoint, const struct control *request);
 /* Returns false if it answers nothing. */
-bool remote_receive_reply(struct endpoint *endpoint, const struct control *reply);
+bool emulate_receive_reply(struct endpoint *endpoint, const struct control *reply);
 
 #endif

@@ -15,7 +15,7 @@ enum {
     /* Short enough that a faster rail takes its share. */
     LONGEST_STRIPE = MIB,
     /* Messages wait behind two at most: one under way, and one so that the wire never idles. */
-    LONGEST_PIECE = 4 * MIB,
+    LONGEST_FRAG = 4 * MIB,
 };
 
 static void report(struct transport *transport, struct transfer *transfer)
@@ -36,98 +36,97 @@ int transfers_report_finished(struct transport *transport)
     return count;
 }
 
-void transfers_finish_piece(struct transport *transport, struct piece *piece, int error)
+void transfers_finish_frag(struct transport *transport, struct rdma_frag *frag, int error)
 {
-    struct transfer *transfer = piece->transfer;
+    struct transfer *transfer = frag->transfer;
 
-    transfer->unfinished -= piece->length;
+    transfer->unfinished -= frag->length;
     if (error)
         transfer->error = error;
     if (transfer->unfinished == 0)
         report(transport, transfer);
-    pool_put(&transport->piece_pool, piece);
+    pool_put(&transport->frag_pool, frag);
 }
 
-struct piece *transfers_take_piece(struct endpoint *endpoint, size_t most)
+struct rdma_frag *transfers_take_frag(struct endpoint *endpoint, size_t most)
 {
-    struct piece_list *waiting = &backlog_of(endpoint)->waiting;
-    struct piece *rest = STAILQ_FIRST(waiting);
+    struct rdma_frag_list *waiting = &backlog_of(endpoint)->waiting;
+    struct rdma_frag *rest = STAILQ_FIRST(waiting);
 
     if (rest->length <= most) {
         STAILQ_REMOVE_HEAD(waiting, entry);
         return rest;
     }
 
-    struct piece *piece = pool_get(&endpoint->transport->piece_pool);
-    if (!piece) {
+    struct rdma_frag *frag = pool_get(&endpoint->transport->frag_pool);
+    if (!frag) {
         endpoint_give_up(endpoint, "out of memory.");
         return NULL;
     }
-    *piece = (struct piece){.transfer = rest->transfer, .offset = rest->offset, .length = most};
+    *frag = (struct rdma_frag){.transfer = rest->transfer, .offset = rest->offset, .length = most};
     rest->offset += most;
     rest->length -= most;
-    return piece;
+    return frag;
 }
 
-static unsigned remote_adapter(const struct channel *channel)
+static unsigned remote_adapter(const struct conn *conn)
 {
-    return path_remote(channel->endpoint, &channel->path)->adapter;
+    return path_remote(conn->endpoint, &conn->path)->adapter;
 }
 
-static uint64_t remote_key(const struct channel *channel, const struct transfer *transfer)
+static uint64_t remote_key(const struct conn *conn, const struct transfer *transfer)
 {
-    return le64toh(transfer->handle.rkeys[remote_adapter(channel)]);
+    return le64toh(transfer->handle.rkeys[remote_adapter(conn)]);
 }
 
-static const struct ibv_mr *local_memory(const struct channel *channel,
-                                         const struct transfer *transfer)
+static const struct ibv_mr *local_memory(const struct conn *conn, const struct transfer *transfer)
 {
-    return transfer->region ? transfer->region->mrs[channel->adapter->index] : NULL;
+    return transfer->region ? transfer->region->mrs[conn->adapter->index] : NULL;
 }
 
-static bool has_fresh_key(const struct channel *channel, const struct transfer *transfer)
+static bool has_fresh_key(const struct conn *conn, const struct transfer *transfer)
 {
-    return remote_key(channel, transfer) >> 32 == channel->peer_generation;
+    return remote_key(conn, transfer) >> 32 == conn->peer_generation;
 }
 
-static bool goes_inline(const struct channel *channel, const struct transfer *transfer)
+static bool goes_inline(const struct conn *conn, const struct transfer *transfer)
 {
-    return transfer->kind == TRANSFER_PUT && transfer->length <= channel->max_inline;
+    return transfer->kind == TRANSFER_PUT && transfer->length <= conn->max_inline;
 }
 
-static bool can_carry(const struct channel *channel, const struct transfer *transfer)
+static bool can_carry(const struct conn *conn, const struct transfer *transfer)
 {
-    return has_fresh_key(channel, transfer) &&
-           (local_memory(channel, transfer) || goes_inline(channel, transfer)) &&
-           (transfer->kind == TRANSFER_PUT || channel->max_reads > 0);
+    return has_fresh_key(conn, transfer) &&
+           (local_memory(conn, transfer) || goes_inline(conn, transfer)) &&
+           (transfer->kind == TRANSFER_PUT || conn->max_reads > 0);
 }
 
 /*
  * A write is acknowledged while its data may still be crossing the target's bus. A later message
  * cannot pass it there, unless it comes through another adapter.
  */
-static bool can_be_overtaken(const struct channel *channel)
+static bool can_be_overtaken(const struct conn *conn)
 {
-    return remote_adapter(channel) != remote_adapter(channel->endpoint->stream) &&
-           !channel->adapter->abilities.is_iwarp && channel->max_reads > 0;
+    return remote_adapter(conn) != remote_adapter(conn->endpoint->primary_conn) &&
+           !conn->adapter->abilities.is_iwarp && conn->max_reads > 0;
 }
 
-static bool has_room(const struct channel *channel)
+static bool has_room(const struct conn *conn)
 {
-    const struct adapter *adapter = channel->adapter;
+    const struct adapter *adapter = conn->adapter;
 
     /* Most slots are left to messages. */
-    return channel_can_prove(channel) && channel->piece_count <= adapter->send_depth / 4 &&
-           channel->piece_bytes <= LONGEST_PIECE &&
-           (channel_free_slots(channel) > 1 || !can_be_overtaken(channel));
+    return conn_can_flush(conn) && conn->frag_count <= adapter->send_depth / 4 &&
+           conn->frag_bytes <= LONGEST_FRAG &&
+           (conn_free_slots(conn) > 1 || !can_be_overtaken(conn));
 }
 
-static uint64_t speed_of(const struct channel *channel)
+static uint64_t speed_of(const struct conn *conn)
 {
-    return path_speed(channel->endpoint, &channel->path);
+    return path_speed(conn->endpoint, &conn->path);
 }
 
-static void post(struct channel *channel, struct piece *piece)
+static void post(struct conn *conn, struct rdma_frag *frag)
 {
     static const struct {
         enum ibv_wr_opcode opcode;
@@ -138,84 +137,83 @@ static void post(struct channel *channel, struct piece *piece)
         [TRANSFER_FETCH_ADD] = {IBV_WR_ATOMIC_FETCH_AND_ADD, COUNTER_ATOMICS},
         [TRANSFER_COMPARE_SWAP] = {IBV_WR_ATOMIC_CMP_AND_SWP, COUNTER_ATOMICS},
     };
-    const struct transfer *transfer = piece->transfer;
-    const struct ibv_mr *memory = local_memory(channel, transfer);
-    uint32_t rkey = remote_key(channel, transfer);
-    bool reads_back = transfer->kind == TRANSFER_PUT && can_be_overtaken(channel);
-    struct ibv_sge range = {(uintptr_t)transfer->local + piece->offset, piece->length,
+    const struct transfer *transfer = frag->transfer;
+    const struct ibv_mr *memory = local_memory(conn, transfer);
+    uint32_t rkey = remote_key(conn, transfer);
+    bool reads_back = transfer->kind == TRANSFER_PUT && can_be_overtaken(conn);
+    struct ibv_sge range = {(uintptr_t)transfer->local + frag->offset, frag->length,
                             memory ? memory->lkey : 0};
     struct ibv_send_wr request = {
         .sg_list = &range,
         .num_sge = 1,
         .opcode = kinds[transfer->kind].opcode,
-        .send_flags = IBV_SEND_SIGNALED | (goes_inline(channel, transfer) ? IBV_SEND_INLINE : 0),
-        .wr.rdma = {transfer->remote + piece->offset, rkey},
+        .send_flags = IBV_SEND_SIGNALED | (goes_inline(conn, transfer) ? IBV_SEND_INLINE : 0),
+        .wr.rdma = {transfer->remote + frag->offset, rkey},
     };
 
-    if (piece->result) {
+    if (frag->result) {
         bool adds = transfer->kind == TRANSFER_FETCH_ADD;
 
-        range.addr = (uintptr_t)piece->result->data;
-        range.lkey = piece->result->region->mrs[channel->adapter->index]->lkey;
+        range.addr = (uintptr_t)frag->result->data;
+        range.lkey = frag->result->region->mrs[conn->adapter->index]->lkey;
         request.wr.atomic.compare_add = adds ? transfer->operand : transfer->compare;
         request.wr.atomic.swap = transfer->operand;
         request.wr.atomic.rkey = rkey;
     }
-    channel->endpoint->transport->counters[kinds[transfer->kind].counter]++;
-    STAILQ_INSERT_TAIL(&channel->pieces, piece, entry);
-    channel->piece_count++;
-    channel->piece_bytes += piece->length;
-    channel->adapter->piece_count++;
-    channel_post(channel, &request);
+    conn->endpoint->transport->counters[kinds[transfer->kind].counter]++;
+    STAILQ_INSERT_TAIL(&conn->frags, frag, entry);
+    conn->frag_count++;
+    conn->frag_bytes += frag->length;
+    conn->adapter->frag_count++;
+    conn_post(conn, &request);
     if (reads_back)
-        channel_read_byte(channel, request.wr.rdma.remote_addr + piece->length - 1, rkey);
-    piece->position =
-        transfer->kind == TRANSFER_PUT ? channel_prove_delivery(channel) : channel->slots->posted;
+        conn_post_flush_read(conn, request.wr.rdma.remote_addr + frag->length - 1, rkey);
+    frag->position = transfer->kind == TRANSFER_PUT ? conn_flush_writes(conn) : conn->slots->posted;
 }
 
-static bool can_post(struct channel *channel)
+static bool can_post(struct conn *conn)
 {
-    if (channel->adapter->piece_count < channel->adapter->max_pieces)
-        return has_room(channel);
+    if (conn->adapter->frag_count < conn->adapter->max_frags)
+        return has_room(conn);
     /* Other peers' completions will make room, and they do not wake this one. */
-    endpoint_watch(channel->endpoint);
+    endpoint_request_tick(conn->endpoint);
     return false;
 }
 
 struct stripe {
-    struct channel *channel; /* that would finish first */
-    uint64_t total_speed;    /* of all that share the work */
+    struct conn *conn;    /* that would finish first */
+    uint64_t total_speed; /* of all that share the work */
     unsigned count, penalty;
 };
 
-static bool is_less_loaded(const struct channel *channel, const struct channel *other)
+static bool is_less_loaded(const struct conn *conn, const struct conn *other)
 {
-    uint64_t load = (channel->piece_bytes + 1) * speed_of(other);
-    uint64_t other_load = (other->piece_bytes + 1) * speed_of(channel);
+    uint64_t load = (conn->frag_bytes + 1) * speed_of(other);
+    uint64_t other_load = (other->frag_bytes + 1) * speed_of(conn);
 
-    if (has_room(channel) != has_room(other))
-        return has_room(channel);
-    return load == other_load ? channel == channel->endpoint->stream : load < other_load;
+    if (has_room(conn) != has_room(other))
+        return has_room(conn);
+    return load == other_load ? conn == conn->endpoint->primary_conn : load < other_load;
 }
 
 /* Links that are far, or held down after a flap, carry data only when there are no others. */
 static struct stripe choose_stripe(const struct endpoint *endpoint, const struct transfer *transfer)
 {
     struct stripe stripe = {.penalty = UINT32_MAX};
-    struct link *link;
+    struct rail_pair *pair;
 
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
-        if (!link_is_ready(link) || !can_carry(link->channel, transfer))
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry) {
+        if (!rail_pair_is_ready(pair) || !can_carry(pair->conn, transfer))
             continue;
 
-        unsigned penalty = 2 * link_is_held(link) + !path_is_near(endpoint, &link->path);
+        unsigned penalty = 2 * rail_pair_is_held(pair) + !path_is_near(endpoint, &pair->path);
         if (penalty > stripe.penalty)
             continue;
         if (penalty < stripe.penalty)
             stripe = (struct stripe){.penalty = penalty};
-        if (!stripe.channel || is_less_loaded(link->channel, stripe.channel))
-            stripe.channel = link->channel;
-        stripe.total_speed += speed_of(link->channel);
+        if (!stripe.conn || is_less_loaded(pair->conn, stripe.conn))
+            stripe.conn = pair->conn;
+        stripe.total_speed += speed_of(pair->conn);
         stripe.count++;
     }
     return stripe;
@@ -225,40 +223,41 @@ static bool move_data(struct endpoint *endpoint, const struct transfer *transfer
 {
     struct stripe stripe = choose_stripe(endpoint, transfer);
 
-    if (!stripe.channel)
-        return remote_ask(endpoint);
+    if (!stripe.conn)
+        return emulate_request(endpoint);
 
-    size_t most = stripe.count > 1 ? LONGEST_STRIPE : LONGEST_PIECE;
-    most = MIN(most, stripe.channel->max_message);
+    size_t most = stripe.count > 1 ? LONGEST_STRIPE : LONGEST_FRAG;
+    most = MIN(most, stripe.conn->max_message);
     if (stripe.count > 1 && transfer->length >= STRIPE_FROM) {
         uint64_t round = MIN(transfer->length, stripe.count * most);
-        uint64_t share = round * speed_of(stripe.channel) / stripe.total_speed;
+        uint64_t share = round * speed_of(stripe.conn) / stripe.total_speed;
 
         most = MIN(most, align_up(MAX(share, 1), STRIPE_ALIGNMENT));
     }
 
-    struct piece *piece = can_post(stripe.channel) ? transfers_take_piece(endpoint, most) : NULL;
-    if (piece)
-        post(stripe.channel, piece);
-    return piece;
+    struct rdma_frag *frag = can_post(stripe.conn) ? transfers_take_frag(endpoint, most) : NULL;
+    if (frag)
+        post(stripe.conn, frag);
+    return frag;
 }
 
-static bool post_atomic(struct channel *channel)
+static bool post_atomic(struct conn *conn)
 {
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
 
-    if (!atomic_can_be_issued(channel) || !can_post(channel))
+    if (!atomic_can_be_issued(conn) || !can_post(conn))
         return false;
 
-    struct buffer *result = buffer_get(endpoint->transport, &endpoint->transport->small_buffers);
+    struct send_buffer *result =
+        buffer_get(endpoint->transport, &endpoint->transport->small_buffers);
     if (!result) {
-        endpoint_watch(endpoint);
+        endpoint_request_tick(endpoint);
         return false;
     }
 
-    struct piece *piece = transfers_take_piece(endpoint, SIZE_MAX);
-    piece->result = result;
-    post(channel, piece);
+    struct rdma_frag *frag = transfers_take_frag(endpoint, SIZE_MAX);
+    frag->result = result;
+    post(conn, frag);
     return true;
 }
 
@@ -266,34 +265,34 @@ static bool post_atomic(struct channel *channel)
 static bool do_atomic(struct endpoint *endpoint, const struct transfer *transfer)
 {
     uint64_t adapter = le64toh(transfer->handle.atomic_adapter);
-    struct link *link;
+    struct rail_pair *pair;
 
     if (adapter == 0)
-        return remote_ask(endpoint);
-    SLIST_FOREACH (link, &contact_of(endpoint)->links, entry) {
-        struct channel *channel = link->channel;
+        return emulate_request(endpoint);
+    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry) {
+        struct conn *conn = pair->conn;
 
-        if (!link_is_ready(link) || remote_adapter(channel) != adapter - 1)
+        if (!rail_pair_is_ready(pair) || remote_adapter(conn) != adapter - 1)
             continue;
-        waiting_end_atomic(endpoint);
+        outage_end_atomic(endpoint);
         /* The adapter was reopened, so every origin's key is stale and all use messages. */
-        if (!has_fresh_key(channel, transfer))
-            return remote_ask(endpoint);
-        return post_atomic(channel);
+        if (!has_fresh_key(conn, transfer))
+            return emulate_request(endpoint);
+        return post_atomic(conn);
     }
-    if (waiting_start_atomic(endpoint, adapter - 1))
-        connect_hurry(endpoint);
+    if (outage_start_atomic(endpoint, adapter - 1))
+        path_search_restart(endpoint);
     return false;
 }
 
 void transfers_flush(struct endpoint *endpoint)
 {
-    const struct piece *piece;
+    const struct rdma_frag *frag;
 
-    while (endpoint->stream && !endpoint_is_over(endpoint) &&
-           (piece = STAILQ_FIRST(&backlog_of(endpoint)->waiting)))
-        if (!(transfer_is_atomic(piece->transfer) ? do_atomic(endpoint, piece->transfer)
-                                                  : move_data(endpoint, piece->transfer)))
+    while (endpoint->primary_conn && !endpoint_is_over(endpoint) &&
+           (frag = STAILQ_FIRST(&backlog_of(endpoint)->waiting)))
+        if (!(transfer_is_atomic(frag->transfer) ? do_atomic(endpoint, frag->transfer)
+                                                 : move_data(endpoint, frag->transfer)))
             return;
 }
 
@@ -308,14 +307,14 @@ bool transfer_start(struct endpoint *endpoint, struct transfer *transfer)
         return true;
     }
 
-    struct piece *piece = pool_get(&transport->piece_pool);
-    if (!piece)
+    struct rdma_frag *frag = pool_get(&transport->frag_pool);
+    if (!frag)
         return false;
-    *piece = (struct piece){.transfer = transfer, .length = transfer->length};
-    STAILQ_INSERT_TAIL(&backlog_of(endpoint)->waiting, piece, entry);
+    *frag = (struct rdma_frag){.transfer = transfer, .length = transfer->length};
+    STAILQ_INSERT_TAIL(&backlog_of(endpoint)->waiting, frag, entry);
     endpoint_connect(endpoint, transfer->length >= STRIPE_FROM);
     if (endpoint_is_over(endpoint))
-        endpoint_watch(endpoint);
+        endpoint_request_tick(endpoint);
     transfers_flush(endpoint);
     return true;
 }
@@ -329,47 +328,46 @@ size_t transfer_inline_limit(const struct transport *transport)
     return limit;
 }
 
-static struct piece *take_oldest(struct channel *channel)
+static struct rdma_frag *take_oldest(struct conn *conn)
 {
-    struct piece *piece = STAILQ_FIRST(&channel->pieces);
+    struct rdma_frag *frag = STAILQ_FIRST(&conn->frags);
 
-    STAILQ_REMOVE_HEAD(&channel->pieces, entry);
-    channel->piece_count--;
-    channel->piece_bytes -= piece->length;
-    channel->adapter->piece_count--;
-    if (piece->result)
-        buffer_put(piece->result);
-    piece->result = NULL;
-    return piece;
+    STAILQ_REMOVE_HEAD(&conn->frags, entry);
+    conn->frag_count--;
+    conn->frag_bytes -= frag->length;
+    conn->adapter->frag_count--;
+    if (frag->result)
+        buffer_put(frag->result);
+    frag->result = NULL;
+    return frag;
 }
 
-void transfers_complete(struct channel *channel)
+void transfers_complete(struct conn *conn)
 {
-    while (channel->piece_count > 0 &&
-           channel_has_completed(channel, STAILQ_FIRST(&channel->pieces)->position)) {
-        const struct piece *piece = STAILQ_FIRST(&channel->pieces);
+    while (conn->frag_count > 0 && conn_has_completed(conn, STAILQ_FIRST(&conn->frags)->position)) {
+        const struct rdma_frag *frag = STAILQ_FIRST(&conn->frags);
 
-        if (piece->result)
-            atomic_copy_result(channel->adapter, piece->result->data, piece->transfer->local);
-        transfers_finish_piece(channel->adapter->transport, take_oldest(channel), 0);
-        contact_of(channel->endpoint)->odd_errors = 0;
+        if (frag->result)
+            atomic_copy_result(conn->adapter, frag->result->data, frag->transfer->local);
+        transfers_finish_frag(conn->adapter->transport, take_oldest(conn), 0);
+        contact_of(conn->endpoint)->remote_op_errors = 0;
     }
 }
 
-void transfers_take_back(struct channel *channel)
+void transfers_take_back(struct conn *conn)
 {
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
 
-    while (channel->piece_count > 0) {
-        struct piece *piece = take_oldest(channel);
+    while (conn->frag_count > 0) {
+        struct rdma_frag *frag = take_oldest(conn);
 
-        if (transfer_is_atomic(piece->transfer))
+        if (transfer_is_atomic(frag->transfer))
             endpoint_give_up(endpoint,
                              "a hardware atomic was in flight when the connection on %s failed, "
                              "and nothing can tell whether it took effect. With "
                              "btl_verbs_atomics=messages, atomics survive this.",
-                             rail_name(channel->rail));
-        STAILQ_INSERT_TAIL(&backlog_of(endpoint)->fenced, piece, entry);
+                             rail_name(conn->rail));
+        STAILQ_INSERT_TAIL(&backlog_of(endpoint)->awaiting_stop, frag, entry);
         endpoint->transport->counters[COUNTER_REPLAYED]++;
     }
 }
@@ -378,30 +376,30 @@ void transfers_replay(struct endpoint *endpoint)
 {
     struct backlog *backlog = backlog_of(endpoint);
 
-    if (STAILQ_EMPTY(&backlog->fenced))
+    if (STAILQ_EMPTY(&backlog->awaiting_stop))
         return;
-    STAILQ_CONCAT(&backlog->fenced, &backlog->waiting);
-    STAILQ_CONCAT(&backlog->waiting, &backlog->fenced);
+    STAILQ_CONCAT(&backlog->awaiting_stop, &backlog->waiting);
+    STAILQ_CONCAT(&backlog->waiting, &backlog->awaiting_stop);
 }
 
-static struct piece *take_any(struct endpoint *endpoint)
+static struct rdma_frag *take_any(struct endpoint *endpoint)
 {
     struct backlog *backlog = backlog_of(endpoint);
 
-    STAILQ_CONCAT(&backlog->waiting, &backlog->fenced);
-    STAILQ_CONCAT(&backlog->waiting, &backlog->asked);
-    backlog->asked_count = 0;
-    return STAILQ_EMPTY(&backlog->waiting) ? NULL : transfers_take_piece(endpoint, SIZE_MAX);
+    STAILQ_CONCAT(&backlog->waiting, &backlog->awaiting_stop);
+    STAILQ_CONCAT(&backlog->waiting, &backlog->awaiting_reply);
+    backlog->awaiting_reply_count = 0;
+    return STAILQ_EMPTY(&backlog->waiting) ? NULL : transfers_take_frag(endpoint, SIZE_MAX);
 }
 
 void transfers_fail(struct endpoint *endpoint)
 {
-    for (struct piece *piece; (piece = take_any(endpoint));)
-        transfers_finish_piece(endpoint->transport, piece, EHOSTUNREACH);
+    for (struct rdma_frag *frag; (frag = take_any(endpoint));)
+        transfers_finish_frag(endpoint->transport, frag, EHOSTUNREACH);
 }
 
 void transfers_discard(struct endpoint *endpoint)
 {
-    for (struct piece *piece; (piece = take_any(endpoint));)
-        pool_put(&endpoint->transport->piece_pool, piece);
+    for (struct rdma_frag *frag; (frag = take_any(endpoint));)
+        pool_put(&endpoint->transport->frag_pool, frag);
 }

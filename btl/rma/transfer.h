@@ -31,12 +31,12 @@ size_t transfer_inline_limit(const struct transport *transport);
 
 /* The rest is for the transport itself. */
 
-struct piece {
-    STAILQ_ENTRY(piece) entry;
+struct rdma_frag {
+    STAILQ_ENTRY(rdma_frag) entry;
     struct transfer *transfer;
     size_t offset, length;
-    struct buffer *result; /* of a hardware atomic, so that `local` need not be pinned */
-    uint32_t position;     /* in its channel's send queue */
+    struct send_buffer *result; /* of a hardware atomic, so that `local` need not be pinned */
+    uint32_t position;          /* in its channel's send queue */
 };
 
 static inline bool transfer_is_atomic(const struct transfer *transfer)
@@ -45,13 +45,13 @@ static inline bool transfer_is_atomic(const struct transfer *transfer)
 }
 
 /* Takes up to `most` bytes off the front of what waits. NULL means no memory. */
-struct piece *transfers_take_piece(struct endpoint *endpoint, size_t most);
-void transfers_finish_piece(struct transport *transport, struct piece *piece, int error);
+struct rdma_frag *transfers_take_frag(struct endpoint *endpoint, size_t most);
+void transfers_finish_frag(struct transport *transport, struct rdma_frag *frag, int error);
 void transfers_flush(struct endpoint *endpoint);
 /* After a completion on the channel. */
-void transfers_complete(struct channel *channel);
+void transfers_complete(struct conn *conn);
 /* The channel's queue pair is gone. What it had not finished waits for transfers_replay. */
-void transfers_take_back(struct channel *channel);
+void transfers_take_back(struct conn *conn);
 void transfers_replay(struct endpoint *endpoint);
 /* Ends what is left, with the callbacks or without them. */
 void transfers_fail(struct endpoint *endpoint);

@@ -110,27 +110,28 @@ static void code_path(struct codec *codec, struct path *path)
     code_bytes(codec, mirror ? &path->local_gid : &path->remote_gid, sizeof(union ibv_gid));
 }
 
-static void code_offer(struct codec *codec, struct offer *offer)
+static void code_conn_params(struct codec *codec, struct conn_params *params)
 {
-    CODE(codec, offer->epoch);
-    CODE(codec, offer->key);
-    CODE(codec, offer->qpn);
-    CODE(codec, offer->psn);
-    CODE(codec, offer->generation);
-    require(codec, offer->epoch > 0 && (offer->qpn | offer->psn) <= LARGEST_24_BITS);
-    code_between(codec, &offer->mtu, IBV_MTU_256, IBV_MTU_4096);
-    CODE(codec, offer->max_reads);
-    code_between(codec, &offer->has_alternate, 0, 1);
-    if (offer->has_alternate)
-        code_path(codec, &offer->alternate);
-    code_between(codec, &offer->is_xrc, 0, !offer->has_alternate);
-    if (!offer->is_xrc)
+    CODE(codec, params->epoch);
+    CODE(codec, params->key);
+    CODE(codec, params->qpn);
+    CODE(codec, params->psn);
+    CODE(codec, params->generation);
+    require(codec, params->epoch > 0 && (params->qpn | params->psn) <= LARGEST_24_BITS);
+    code_between(codec, &params->mtu, IBV_MTU_256, IBV_MTU_4096);
+    CODE(codec, params->max_reads);
+    code_between(codec, &params->has_alternate, 0, 1);
+    if (params->has_alternate)
+        code_path(codec, &params->alternate);
+    code_between(codec, &params->is_xrc, 0, !params->has_alternate);
+    if (!params->is_xrc)
         return;
-    CODE(codec, offer->xrc.srq);
-    CODE(codec, offer->xrc.receiver);
-    CODE(codec, offer->xrc.target);
-    require(codec, (offer->xrc.srq | offer->xrc.receiver | offer->xrc.target) <= LARGEST_24_BITS);
-    code_path(codec, &offer->xrc.path);
+    CODE(codec, params->xrc.srq);
+    CODE(codec, params->xrc.recv_qp);
+    CODE(codec, params->xrc.remote_recv_qpn);
+    require(codec, (params->xrc.srq | params->xrc.recv_qp | params->xrc.remote_recv_qpn) <=
+                       LARGEST_24_BITS);
+    code_path(codec, &params->xrc.path);
 }
 
 static void code_heading(struct codec *codec, struct packet *packet)
@@ -142,26 +143,26 @@ static void code_heading(struct codec *codec, struct packet *packet)
     CODE(codec, packet->from_name);
 }
 
-static void code_greeting(struct codec *codec, struct packet *packet)
+static void code_private_data(struct codec *codec, struct packet *packet)
 {
-    struct offer *offer = &packet->offer;
+    struct conn_params *params = &packet->params;
 
     code_heading(codec, packet);
     code_rail_pair(codec, &packet->path);
     CODE(codec, packet->answered_epoch);
-    CODE(codec, offer->epoch);
-    CODE(codec, offer->key);
-    CODE(codec, offer->generation);
-    require(codec, offer->epoch > 0);
-    code_between(codec, &offer->mtu, IBV_MTU_256, IBV_MTU_4096);
-    CODE(codec, offer->max_reads);
+    CODE(codec, params->epoch);
+    CODE(codec, params->key);
+    CODE(codec, params->generation);
+    require(codec, params->epoch > 0);
+    code_between(codec, &params->mtu, IBV_MTU_256, IBV_MTU_4096);
+    CODE(codec, params->max_reads);
 
-    uint8_t has_landmark = offer->landmark.address != 0;
-    code_between(codec, &has_landmark, 0, 1);
-    if (has_landmark) {
-        CODE(codec, offer->landmark.address);
-        CODE(codec, offer->landmark.key);
-        require(codec, offer->landmark.address != 0);
+    uint8_t has_flush_mr = params->flush_mr.address != 0;
+    code_between(codec, &has_flush_mr, 0, 1);
+    if (has_flush_mr) {
+        CODE(codec, params->flush_mr.address);
+        CODE(codec, params->flush_mr.key);
+        require(codec, params->flush_mr.address != 0);
     }
 }
 
@@ -171,30 +172,30 @@ static void code_packet(struct codec *codec, struct packet *packet)
     code_path(codec, &packet->path);
     code_rail(codec, &packet->from_rail);
     if (packet->type == PACKET_PING || packet->type == PACKET_PONG)
-        CODE(codec, packet->retrials);
+        CODE(codec, packet->best_path_retries);
     if (packet->type == PACKET_ACCEPT || packet->type == PACKET_REFUSE)
         CODE(codec, packet->answered_epoch);
     if (packet->type == PACKET_REQUEST || packet->type == PACKET_ACCEPT)
-        code_offer(codec, &packet->offer);
+        code_conn_params(codec, &packet->params);
 }
 
 static void code_control(struct codec *codec, struct control *control)
 {
     switch (control->type) {
     case CONTROL_ACK:
-    case CONTROL_FENCED:
+    case CONTROL_QP_STOPPED:
         break;
-    case CONTROL_GOODBYE:
+    case CONTROL_DISCONNECT:
         code_between(codec, &control->wants_answer, 0, 1);
         break;
-    case CONTROL_FENCE:
-        code_path(codec, &control->fence.link);
-        CODE(codec, control->fence.epoch);
+    case CONTROL_QP_STOP:
+        code_path(codec, &control->qp_stop.pair);
+        CODE(codec, control->qp_stop.epoch);
         break;
-    case CONTROL_FENCE_TRUNK:
-        code_between(codec, &control->trunk.adapter, 0, MAX_RAILS - 1);
-        CODE(codec, control->trunk.qpn);
-        CODE(codec, control->trunk.target);
+    case CONTROL_XRC_STOP:
+        code_between(codec, &control->send_qp.adapter, 0, MAX_RAILS - 1);
+        CODE(codec, control->send_qp.qpn);
+        CODE(codec, control->send_qp.remote_recv_qpn);
         break;
     case CONTROL_ADDRESS:
         code_between(codec, &control->address.rail, 0, MAX_RAILS - 1);
@@ -208,11 +209,11 @@ static void code_control(struct codec *codec, struct control *control)
         /* fall through */
     case CONTROL_RING_RECALL:
     case CONTROL_RING_RETURN:
-        CODE(codec, control->ring.channel);
+        CODE(codec, control->ring.conn);
         break;
-    case CONTROL_ALTERNATE_LOAD:
-    case CONTROL_ALTERNATE_LOADED:
-        CODE(codec, control->alternate.channel);
+    case CONTROL_APM_LOAD:
+    case CONTROL_APM_LOADED:
+        CODE(codec, control->alternate.conn);
         code_path(codec, &control->alternate.current);
         code_path(codec, &control->alternate.next);
         break;
@@ -239,7 +240,7 @@ static void code_address(struct codec *codec, struct address *address)
     code_version(codec);
     CODE(codec, address->nonce);
     CODE(codec, address->domain);
-    CODE(codec, address->edition);
+    CODE(codec, address->version);
     CODE(codec, address->window);
     CODE(codec, address->receive_size);
     require(codec, address->window > 0 && address->window <= WIRE_MAX_WINDOW &&
@@ -254,9 +255,9 @@ static void code_address(struct codec *codec, struct address *address)
     }
 }
 
-const char *wire_edition_key(uint64_t nonce, uint32_t edition, char key[WIRE_MAX_KEY])
+const char *wire_address_key(uint64_t nonce, uint32_t version, char key[WIRE_MAX_KEY])
 {
-    snprintf(key, WIRE_MAX_KEY, "btl.verbs.%016" PRIx64 ".%" PRIu32, nonce, edition);
+    snprintf(key, WIRE_MAX_KEY, "btl.verbs.%016" PRIx64 ".%" PRIu32, nonce, version);
     return key;
 }
 
@@ -294,21 +295,21 @@ bool wire_decode_packet(const void *bytes, size_t length, struct packet *packet)
     return !codec.failed && codec.at == length;
 }
 
-size_t wire_encode_greeting(const struct packet *packet, uint8_t bytes[WIRE_MAX_GREETING])
+size_t wire_encode_private_data(const struct packet *packet, uint8_t bytes[WIRE_MAX_PRIVATE_DATA])
 {
-    struct codec codec = {.output = bytes, .size = WIRE_MAX_GREETING};
+    struct codec codec = {.output = bytes, .size = WIRE_MAX_PRIVATE_DATA};
     struct packet copy = *packet;
 
-    code_greeting(&codec, &copy);
+    code_private_data(&codec, &copy);
     return codec.at;
 }
 
-bool wire_decode_greeting(const void *bytes, size_t length, struct packet *packet)
+bool wire_decode_private_data(const void *bytes, size_t length, struct packet *packet)
 {
     struct codec codec = {.input = bytes, .size = length};
 
     memset(packet, 0, sizeof *packet);
-    code_greeting(&codec, packet);
+    code_private_data(&codec, packet);
     return !codec.failed;
 }
 

@@ -13,8 +13,8 @@
 enum {
     WIRE_VERSION = 1,
     WIRE_ALIGNMENT = 8,
-    WIRE_MAX_PACKET = 256,  /* the smallest MTU */
-    WIRE_MAX_GREETING = 64, /* InfiniBand's rdma_cm carries 56 bytes, and needs no landmark */
+    WIRE_MAX_PACKET = 256,      /* the smallest MTU */
+    WIRE_MAX_PRIVATE_DATA = 64, /* InfiniBand's rdma_cm carries 56 bytes, and needs no landmark */
     WIRE_MAX_ADDRESS = 1280,
     WIRE_MAX_CONTROL = 128,
     WIRE_MAX_KEY = 48,
@@ -25,7 +25,7 @@ enum {
 
 /* Follows the payload and its padding. `kind` is never 0, and a ring's reader polls it. */
 struct trailer {
-    __le32 channel; /* the receiver's key */
+    __le32 conn; /* the receiver's key */
     __le32 sequence;
     __le32 ack; /* the next sequence number that the sender expects */
     __le16 length;
@@ -38,7 +38,7 @@ enum message_kind {
     MESSAGE_FRAGMENT,
     MESSAGE_LAST_FRAGMENT,
     MESSAGE_CONTROL,
-    MESSAGE_NOTE, /* a control message without a sequence number or a credit */
+    MESSAGE_UNSEQUENCED, /* a control message without a sequence number or a credit */
     MESSAGE_ACK_NOW = 0x80,
 };
 
@@ -82,7 +82,7 @@ struct published_rail {
 struct address {
     uint64_t nonce;   /* only those who can read the runtime's data know it */
     uint64_t domain;  /* the same for ranks that share XRC domains and have the same rails; or 0 */
-    uint32_t edition; /* how often it has been published again */
+    uint32_t version; /* how often it has been published again */
     uint16_t window, receive_size;
     uint16_t gid_kinds; /* a bit for each that worked at the start; the high byte is for rdma_cm */
     uint8_t rail_count;
@@ -97,23 +97,23 @@ struct path {
 };
 
 /* On iWARP: a byte that the peer reads to learn that its earlier requests have arrived. */
-struct landmark {
+struct flush_address {
     uint64_t address;
     uint32_t key;
 };
 
 /* One end's half of a channel. */
-struct offer {
+struct conn_params {
     uint32_t epoch, key, qpn, psn, generation;
     uint8_t mtu, max_reads, has_alternate, is_xrc;
     struct path alternate;
     /* With XRC, `qpn` and `psn` are the trunk's, and there is no alternate. */
     struct {
-        uint32_t srq, receiver;
-        uint32_t target;  /* the receiver that the trunk is connected to, or 0 */
-        struct path path; /* of the trunk, if it has a target */
+        uint32_t srq, recv_qp;
+        uint32_t remote_recv_qpn; /* the receiver that the trunk is connected to, or 0 */
+        struct path path;         /* of the trunk, if it has a target */
     } xrc;
-    struct landmark landmark; /* only in a greeting */
+    struct flush_address flush_mr; /* only in a greeting */
 };
 
 enum packet_type { PACKET_PING = 1, PACKET_PONG, PACKET_REQUEST, PACKET_ACCEPT, PACKET_REFUSE };
@@ -123,28 +123,28 @@ struct packet {
     uint64_t to_nonce, from_nonce, from_name;
     struct path path;
     struct rail_address from_rail;
-    uint8_t retrials;        /* PING, and echoed in PONG: see connect.c */
-    uint32_t answered_epoch; /* ACCEPT and REFUSE */
-    struct offer offer;      /* REQUEST and ACCEPT */
+    uint8_t best_path_retries; /* PING, and echoed in PONG: see connect.c */
+    uint32_t answered_epoch;   /* ACCEPT and REFUSE */
+    struct conn_params params; /* REQUEST and ACCEPT */
 };
 
 enum control_type {
     CONTROL_ACK = 1,
-    CONTROL_GOODBYE,
-    CONTROL_FENCE,
-    CONTROL_FENCED,
+    CONTROL_DISCONNECT,
+    CONTROL_QP_STOP,
+    CONTROL_QP_STOPPED,
     CONTROL_ADDRESS,
     CONTROL_RING_OFFER,
     CONTROL_RING_RECALL,
     CONTROL_RING_RETURN,
-    CONTROL_ALTERNATE_LOAD,
-    CONTROL_ALTERNATE_LOADED,
+    CONTROL_APM_LOAD,
+    CONTROL_APM_LOADED,
     CONTROL_PUT,
     CONTROL_GET,
     CONTROL_FETCH_ADD,
     CONTROL_COMPARE_SWAP,
     CONTROL_REPLY,
-    CONTROL_FENCE_TRUNK,
+    CONTROL_XRC_STOP,
 };
 
 struct control {
@@ -152,23 +152,23 @@ struct control {
     union {
         uint8_t wants_answer; /* GOODBYE */
         struct {
-            struct path link;
+            struct path pair;
             uint32_t epoch;
-        } fence;
+        } qp_stop;
         struct {
             uint8_t adapter;
-            uint32_t qpn, target;
-        } trunk;
+            uint32_t qpn, remote_recv_qpn;
+        } send_qp;
         struct {
             uint8_t rail;
             struct rail_address address;
         } address;
         struct {
-            uint32_t channel, rkey, slots, slot_size;
+            uint32_t conn, rkey, slots, slot_size;
             uint64_t address;
         } ring;
         struct {
-            uint32_t channel;
+            uint32_t conn;
             struct path current, next;
         } alternate;
         struct {
@@ -185,7 +185,7 @@ struct control {
 };
 
 /* Each edition has its own key, because runtimes cannot be relied on to replace a value. */
-const char *wire_edition_key(uint64_t nonce, uint32_t edition, char key[WIRE_MAX_KEY]);
+const char *wire_address_key(uint64_t nonce, uint32_t version, char key[WIRE_MAX_KEY]);
 
 bool wire_rails_equal(const struct rail_address *rail, const struct rail_address *other);
 
@@ -193,8 +193,8 @@ bool wire_rails_equal(const struct rail_address *rail, const struct rail_address
 size_t wire_encode_packet(const struct packet *packet, uint8_t bytes[WIRE_MAX_PACKET]);
 bool wire_decode_packet(const void *bytes, size_t length, struct packet *packet);
 /* A REQUEST or ACCEPT without what rdma_cm carries itself. Padding may follow it. */
-size_t wire_encode_greeting(const struct packet *packet, uint8_t bytes[WIRE_MAX_GREETING]);
-bool wire_decode_greeting(const void *bytes, size_t length, struct packet *packet);
+size_t wire_encode_private_data(const struct packet *packet, uint8_t bytes[WIRE_MAX_PRIVATE_DATA]);
+bool wire_decode_private_data(const void *bytes, size_t length, struct packet *packet);
 /* Leaves out `data`. */
 size_t wire_encode_control(const struct control *control, uint8_t bytes[WIRE_MAX_CONTROL]);
 bool wire_decode_control(uint8_t type, const void *bytes, size_t length, struct control *control);

@@ -16,7 +16,7 @@ ROUNDS = 4000
 DEVICE_LIBRARY = "softib"
 # Work that comes with time and not with messages: it runs every 4 ms.
 # callgrind slows a job some fifty times, which would swell its share as much, and unrepeatably.
-PERIODIC = ("async_run", "transport_chores")
+PERIODIC = ("async_run", "transport_tick")
 
 
 @dataclass(frozen=True)

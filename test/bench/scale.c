@@ -122,14 +122,14 @@ static void open_rank(unsigned name)
         .survey = survey,
         .base = base,
         .log = log,
-        .host = {.receive = receive, .resolve = resolve, .fail = fail},
+        .client = {.receive = receive, .resolve = resolve, .fail = fail},
     });
     if (!rank->transport)
         errx(1, "rank %u cannot start; is the limit on open files above the number of peers?",
              name);
 }
 
-static void free_message(struct outgoing *message, int error UNUSED)
+static void free_message(struct send_request *message, int error UNUSED)
 {
     send_release(message);
     free(message);
@@ -137,7 +137,7 @@ static void free_message(struct outgoing *message, int error UNUSED)
 
 static void send_one(uint64_t from, struct endpoint **endpoint, uint64_t to)
 {
-    struct outgoing *message = calloc(1, sizeof *message);
+    struct send_request *message = calloc(1, sizeof *message);
 
     enter(from);
     if (!*endpoint)
@@ -239,7 +239,7 @@ static void report_memory(void)
     if (transport_close(ranks[HUB].transport) != 0 || softib_stats().misuses != 0)
         errx(1, "something leaked, or a verb was misused");
     async_fini(&bases[0]);
-    printf("ticket_bytes %zu\n", sizeof(struct endpoint_ticket));
+    printf("ticket_bytes %zu\n", sizeof(struct lazy_endpoint));
     printf("heap_kib %.1f\n", (double)(before - heap_in_use()) / KIB);
     printf("pinned_kib %.0f\n", (double)pinned / KIB);
 }

@@ -38,15 +38,15 @@ static void sequence_numbers_and_send_slots_wrap(void **state UNUSED)
     simulation_connect((struct softib_config){0});
     for (int i = 0; i < 2; i++) {
         struct endpoint *endpoint = node_endpoint(&nodes[i], !i);
-        struct channel *stream = endpoint->stream;
+        struct conn *primary_conn = endpoint->primary_conn;
         uint32_t jump = UINT32_MAX - 300;
 
         endpoint->next_sequence = endpoint->acknowledged = jump;
         endpoint->expected = endpoint->ack_sent = endpoint->ack_overdue = jump;
         endpoint->ack_check = jump + 1;
-        stream->slots->posted += jump;
-        stream->slots->signalled += jump;
-        stream->slots->completed += jump;
+        primary_conn->slots->posted += jump;
+        primary_conn->slots->signaled += jump;
+        primary_conn->slots->completed += jump;
     }
     for (int round = 0; round < 10; round++) {
         flood(0, 1, 100, 8);
@@ -183,11 +183,11 @@ static void no_large_buffer_starts_a_page(void **state UNUSED)
 {
     simulation_connect((struct softib_config){0});
 
-    const struct receive_queue *queue = nodes[0].transport->adapters[0].shared_receives;
+    const struct recv_queue *queue = nodes[0].transport->adapters[0].shared_receives;
     for (unsigned i = 0; i < queue->size; i++)
         assert_true((uintptr_t)queue->receives[i].data % (4 * KIB) >= CACHE_LINE);
     assert_non_null(nodes[0].transport->large_buffers.free_buffers);
-    for (struct buffer *buffer = nodes[0].transport->large_buffers.free_buffers; buffer;
+    for (struct send_buffer *buffer = nodes[0].transport->large_buffers.free_buffers; buffer;
          buffer = buffer->next)
         assert_true((uintptr_t)buffer->data % (4 * KIB) >= CACHE_LINE);
     simulation_end();
@@ -212,7 +212,7 @@ static void a_put_through_another_adapter_is_read_back(void **state UNUSED)
 
         uint64_t before = softib_stats().bytes;
         node_transfer(&nodes[0], 1, &put, TRANSFER_PUT, &local, &remote, MIB);
-        RUN_UNTIL(put.completions, SECOND);
+        RUN_UNTIL(put.wcs, SECOND);
         assert_int_equal(put.error, 0);
         assert_true(has_pattern(remote.data, MIB, i));
         assert_int_equal(node_counter(&nodes[0], COUNTER_PUTS), 2);
@@ -283,7 +283,7 @@ static void atomics_are_right_on_every_kind_of_adapter(void **state UNUSED)
             node_transfer(&nodes[0], 1, &atomic,
                           expected ? TRANSFER_FETCH_ADD : TRANSFER_COMPARE_SWAP,
                           &(struct memory){.data = (uint8_t *)&old}, &word, sizeof old);
-            RUN_UNTIL(atomic.completions, SECOND);
+            RUN_UNTIL(atomic.wcs, SECOND);
             assert_int_equal(old, expected);
         }
         assert_int_equal(node_counter(&nodes[0], COUNTER_ATOMICS), cases[i].in_hardware ? 3 : 0);
@@ -303,7 +303,7 @@ static void an_access_past_the_region_is_reported_and_not_retried(void **state U
         if (by_message)
             remote.handle.rkeys[0] = 0;
         node_transfer(&nodes[0], 1, &put, TRANSFER_PUT, &local, &remote, KIB + 1);
-        RUN_UNTIL(put.completions, SECOND);
+        RUN_UNTIL(put.wcs, SECOND);
         assert_int_equal(put.error, EHOSTUNREACH);
         assert_non_null(
             strstr(nodes[0].failure, "rank 0 on host0 (softib0:1) and rank 1 on host1"));
@@ -321,18 +321,18 @@ static void a_damaged_sender_is_dropped_and_counted(void **state UNUSED)
     simulation_connect((struct softib_config){0});
     srand48(1);
     for (int i = 0; i < 2000; i++) {
-        struct channel *stream = node_endpoint(&nodes[0], 1)->stream;
+        struct conn *primary_conn = node_endpoint(&nodes[0], 1)->primary_conn;
         uint8_t bytes[64];
         struct ibv_sge range = {(uintptr_t)bytes, 1 + lrand48() % sizeof bytes, 0};
         struct ibv_send_wr request = {
             .sg_list = &range, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
 
         fill_pattern(bytes, sizeof bytes, i);
-        if (i % 8 == 0 && range.length >= sizeof(struct trailer) && stream)
-            memcpy(bytes + range.length - sizeof(struct trailer), &stream->peer_key,
+        if (i % 8 == 0 && range.length >= sizeof(struct trailer) && primary_conn)
+            memcpy(bytes + range.length - sizeof(struct trailer), &primary_conn->peer_key,
                    sizeof(__le32));
-        if (stream && channel_free_slots(stream) > 0)
-            channel_post(stream, &request);
+        if (primary_conn && conn_free_slots(primary_conn) > 0)
+            conn_post(primary_conn, &request);
         simulation_exchange();
     }
     assert_in_range(node_counter(&nodes[1], COUNTER_DROPPED), 1900, 2000);

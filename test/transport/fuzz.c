@@ -34,15 +34,15 @@ static bool fuzz_packet(const uint8_t *data, size_t size)
 
 static bool fuzz_greeting(const uint8_t *data, size_t size)
 {
-    uint8_t bytes[WIRE_MAX_GREETING];
+    uint8_t bytes[WIRE_MAX_PRIVATE_DATA];
     struct packet packet;
 
-    if (!wire_decode_greeting(data, size, &packet))
+    if (!wire_decode_private_data(data, size, &packet))
         return false;
     require(packet.path.local_rail < MAX_RAILS && packet.path.remote_rail < MAX_RAILS);
-    require(wire_decode_greeting(bytes, wire_encode_greeting(&packet, bytes), &packet));
+    require(wire_decode_private_data(bytes, wire_encode_private_data(&packet, bytes), &packet));
 
-    size_t length = wire_encode_greeting(&packet, bytes);
+    size_t length = wire_encode_private_data(&packet, bytes);
     require(length <= size && memcmp(bytes, data, length) == 0);
     return true;
 }

@@ -14,9 +14,9 @@ static void connect_once(struct softib_config fabric)
     simulation_deliver(SECOND);
 }
 
-static struct channel *stream_of(int host)
+static struct conn *stream_of(int host)
 {
-    return node_endpoint(&nodes[host], !host)->stream;
+    return node_endpoint(&nodes[host], !host)->primary_conn;
 }
 
 static void expect_armed(void)
@@ -108,7 +108,7 @@ static void transfers_in_flight_migrate_while_the_peer_is_outside_mpi(void **sta
         softib_set_port_up(port_at(host, 0, 1), false);
         node_transfer(&nodes[0], 1, &get, TRANSFER_GET, &local, &remote, 100 * KIB);
         node_transfer(&nodes[0], 1, &add, TRANSFER_FETCH_ADD, &old, &word, 8);
-        RUN_UNTIL(get.completions && add.completions, 2 * SECOND);
+        RUN_UNTIL(get.wcs && add.wcs, 2 * SECOND);
         assert_true(has_pattern(local.data, 100 * KIB, 3) && word.data[0] == 1);
         assert_int_equal(node_counter(&nodes[0], COUNTER_ATOMICS), 1);
         nodes[1].is_asleep = false;

@@ -53,28 +53,29 @@ static size_t resolve(void *context UNUSED, uint64_t name, uint8_t address[WIRE_
 }
 
 /* The runtime's name service, in which nothing is ever replaced. */
-static struct edition {
+static struct publication {
     char key[WIRE_MAX_KEY];
     uint8_t address[WIRE_MAX_ADDRESS];
     size_t length;
-} editions[4096];
-static unsigned edition_count;
+} publications[4096];
+static unsigned publication_count;
 
 static void republish(void *context, const char *key)
 {
-    struct edition *edition = &editions[edition_count++];
+    struct publication *entry = &publications[publication_count++];
 
-    EXPECT(edition_count <= ARRAY_LENGTH(editions), "too many addresses were published");
-    snprintf(edition->key, sizeof edition->key, "%s", key);
-    edition->length = transport_address(((struct node *)context)->transport, edition->address);
+    EXPECT(publication_count <= ARRAY_LENGTH(publications), "too many addresses were published");
+    snprintf(entry->key, sizeof entry->key, "%s", key);
+    entry->length = transport_address(((struct node *)context)->transport, entry->address);
 }
 
 static bool refresh(void *context, uint64_t name, const char *key)
 {
-    for (const struct edition *edition = editions; edition < editions + edition_count; edition++)
-        if (strcmp(edition->key, key) == 0)
-            transport_learn_address(((struct node *)context)->transport, name, edition->address,
-                                    edition->length);
+    for (const struct publication *entry = publications; entry < publications + publication_count;
+         entry++)
+        if (strcmp(entry->key, key) == 0)
+            transport_learn_address(((struct node *)context)->transport, name, entry->address,
+                                    entry->length);
     return true;
 }
 
@@ -106,7 +107,7 @@ static const char *no_settings(void *context UNUSED, const char *name UNUSED)
     return NULL;
 }
 
-static char shared_folder[] = "/tmp/btl-verbs-simulation.XXXXXX";
+static char session_dir[] = "/tmp/btl-verbs-simulation.XXXXXX";
 
 static int remove_entry(const char *path, const struct stat *status UNUSED, int kind UNUSED,
                         struct FTW *place UNUSED)
@@ -114,21 +115,21 @@ static int remove_entry(const char *path, const struct stat *status UNUSED, int 
     return remove(path);
 }
 
-static void remove_shared_folder(void)
+static void remove_session_dir(void)
 {
-    nftw(shared_folder, remove_entry, 1, FTW_DEPTH | FTW_PHYS);
+    nftw(session_dir, remove_entry, 1, FTW_DEPTH | FTW_PHYS);
 }
 
-static const char *make_shared_folder(void)
+static const char *make_session_dir(void)
 {
     static bool is_made;
 
     if (!is_made) {
-        EXPECT(mkdtemp(shared_folder), "no folder");
-        atexit(remove_shared_folder);
+        EXPECT(mkdtemp(session_dir), "no folder");
+        atexit(remove_session_dir);
     }
     is_made = true;
-    return shared_folder;
+    return session_dir;
 }
 
 void simulation_create(struct softib_config fabric)
@@ -148,7 +149,7 @@ void simulation_create_ranks(struct softib_config fabric, int ranks)
     node_count = fabric.hosts * ranks;
     seed = fabric.seed;
     idle_since = 0;
-    edition_count = simulation_job_size = 0;
+    publication_count = simulation_job_size = 0;
     simulation_misuses_expected = simulation_orphans_expected = 0;
     for (int i = 0; i < node_count; i++) {
         struct log log = log_of(&nodes[i]);
@@ -167,13 +168,13 @@ static bool open_transport(struct node *node, const struct survey *survey)
         .host_name = host,
         .peer_count = simulation_job_size ? simulation_job_size : (unsigned)node_count,
         .ranks_on_host = ranks_on_host,
-        .shared_folder = ranks_on_host > 1 ? make_shared_folder() : NULL,
+        .session_dir = ranks_on_host > 1 ? make_session_dir() : NULL,
         .config = &node->config,
         .survey = survey,
         .base = &node->base,
         .log = log_of(node),
-        .host = {node, node_receive, resolve, note_failure, .republish = republish,
-                 .refresh = refresh},
+        .client = {node, node_receive, resolve, note_failure, .republish = republish,
+                   .refresh = refresh},
     };
 
     /* A node that starts again must differ from its former self, and a seed must still replay. */

@@ -50,16 +50,16 @@ void node_receive(struct endpoint *from, uint8_t tag, void *payload, size_t leng
 }
 
 struct queued_message {
-    struct outgoing outgoing;
+    struct send_request send;
     struct node *node;
 };
 
-static void message_done(struct outgoing *outgoing, int error UNUSED)
+static void message_done(struct send_request *send, int error UNUSED)
 {
-    struct queued_message *message = (struct queued_message *)outgoing;
+    struct queued_message *message = (struct queued_message *)send;
 
     message->node->queued--;
-    send_release(outgoing);
+    send_release(send);
     free(message);
 }
 
@@ -69,7 +69,7 @@ void node_send(struct node *node, int peer, size_t length)
     struct endpoint *endpoint = node_endpoint(node, peer);
     unsigned number = node->sent[peer]++;
     uint64_t pattern = message_pattern(node->rank, peer, number, length);
-    struct buffer *buffer;
+    struct send_buffer *buffer;
 
     if (send_is_fast(endpoint, length)) {
         buffer = send_reserve_fast(endpoint);
@@ -84,14 +84,14 @@ void node_send(struct node *node, int peer, size_t length)
     }
 
     struct queued_message *message = malloc(sizeof *message);
-    EXPECT(message && send_prepare(endpoint, &message->outgoing, length), "no memory");
-    fill_pattern(message->outgoing.data, length, pattern);
-    message->outgoing.tag = number;
-    message->outgoing.done = message_done;
+    EXPECT(message && send_prepare(endpoint, &message->send, length), "no memory");
+    fill_pattern(message->send.data, length, pattern);
+    message->send.tag = number;
+    message->send.done = message_done;
     message->node = node;
     node->queued++;
-    if (send_start(endpoint, &message->outgoing))
-        message_done(&message->outgoing, 0);
+    if (send_start(endpoint, &message->send))
+        message_done(&message->send, 0);
 }
 
 static bool all_delivered(void)
@@ -137,7 +137,7 @@ static void transfer_done(struct transfer *transfer, int error)
     struct tracked_transfer *tracked = (struct tracked_transfer *)transfer;
 
     tracked->error = error;
-    EXPECT(++tracked->completions == 1, "a transfer completed twice");
+    EXPECT(++tracked->wcs == 1, "a transfer completed twice");
 }
 
 /* An atomic adds 1, or swaps 0 for 1. */
@@ -172,7 +172,7 @@ void simulation_get(size_t length)
 
     fill_pattern(remote.data, length, length);
     node_transfer(&nodes[0], 1, &get, TRANSFER_GET, &local, &remote, length);
-    RUN_UNTIL(get.completions, 60 * SECOND);
+    RUN_UNTIL(get.wcs, 60 * SECOND);
     EXPECT(get.error == 0 && has_pattern(local.data, length, length), "a get is damaged");
     memory_close(&nodes[0], &local);
     memory_close(&nodes[1], &remote);

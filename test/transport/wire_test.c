@@ -22,7 +22,7 @@ static void a_request_has_the_documented_bytes(void **state UNUSED)
         .from_name = 3,
         .path = {1, 2, 3, GID_V2_IPV4, {.raw = {0xaa}}, {.raw = {0xbb}}},
         .from_rail = {5, 0x010203, 6, 7, 0x0809, 2, IBV_MTU_1024, 1, .flags = RAIL_WORKS},
-        .offer = {10, 11, 12, 13, 14, IBV_MTU_4096, .max_reads = 16},
+        .params = {10, 11, 12, 13, 14, IBV_MTU_4096, .max_reads = 16},
     };
     static const char expected[] =
         "bvrb\1\3"
@@ -49,15 +49,15 @@ static void the_largest_of_each_kind_fits(void **state UNUSED)
         .megabits = 1, .max_message = 1, .mtu = IBV_MTU_256, .gid_count = PORT_MAX_GIDS};
     struct packet packet = {.type = PACKET_ACCEPT,
                             .from_rail = rail,
-                            .offer = {.epoch = 1, .mtu = IBV_MTU_256, .is_xrc = 1}};
+                            .params = {.epoch = 1, .mtu = IBV_MTU_256, .is_xrc = 1}};
     struct address *address = calloc(1, sizeof *address + MAX_RAILS * sizeof *address->rails);
     uint8_t bytes[WIRE_MAX_ADDRESS];
 
     assert_true(wire_decode_packet(bytes, wire_encode_packet(&packet, bytes), &packet));
-    assert_in_range(wire_encode_greeting(&packet, bytes), 1, 56);
-    packet.offer.landmark = (struct landmark){UINT64_MAX, UINT32_MAX};
-    assert_true(wire_decode_greeting(bytes, wire_encode_greeting(&packet, bytes), &packet));
-    assert_int_equal(packet.offer.landmark.key, UINT32_MAX);
+    assert_in_range(wire_encode_private_data(&packet, bytes), 1, 56);
+    packet.params.flush_mr = (struct flush_address){UINT64_MAX, UINT32_MAX};
+    assert_true(wire_decode_private_data(bytes, wire_encode_private_data(&packet, bytes), &packet));
+    assert_int_equal(packet.params.flush_mr.key, UINT32_MAX);
     rail.flags = RAIL_RDMACM;
 
     struct control control = {.type = CONTROL_ADDRESS, .address = {0, rail}};

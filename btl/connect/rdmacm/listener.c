@@ -21,7 +21,7 @@ static void handle_event(struct cm_user *user, const struct cm_event *event)
     struct listeners *listeners = CONTAINER_OF(user, struct listeners, user);
 
     if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-        rdmacm_receive_call(listeners->rail, event);
+        rdmacm_receive_request(listeners->rail, event);
         return;
     }
     /* The address has moved to another device, or the device is going. */
@@ -119,7 +119,7 @@ void listeners_close(struct rail *rail)
     rail->listeners = NULL;
 }
 
-void listeners_chores(struct rail *rail)
+void listeners_tick(struct rail *rail)
 {
     const struct listeners *listeners = rail->listeners;
 

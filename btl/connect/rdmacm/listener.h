@@ -20,6 +20,6 @@ struct listeners {
 bool listeners_open(struct rail *rail);
 void listeners_close(struct rail *rail);
 /* Follows the rail's addresses. */
-void listeners_chores(struct rail *rail);
+void listeners_tick(struct rail *rail);
 
 #endif

@@ -14,27 +14,27 @@
 #define PATIENCE (4 * SECOND)
 enum { ROUTE_MILLISECONDS = 2000 };
 
-enum call_state { CALL_RESOLVING, CALL_RINGING, CALL_INCOMING, CALL_ANSWERED };
+enum cm_state { CM_RESOLVING, CM_CONNECTING, CM_INCOMING, CM_ANSWERED };
 
-struct call {
+struct cm_conn {
     struct cm_user user;
-    struct channel *channel;
+    struct conn *conn;
     struct rdma_cm_id *id;
     struct rdma_cm_id *far_end; /* of a call to ourselves */
-    enum call_state state;
+    enum cm_state state;
     uint64_t heard_at; /* the last event */
     struct packet request;
-    struct knock knock;
+    struct tcp_probe tcp_probe;
 };
 
-static bool is_iwarp(const struct call *call)
+static bool is_iwarp(const struct cm_conn *cm_conn)
 {
-    return call->channel->adapter->abilities.is_iwarp;
+    return cm_conn->conn->adapter->abilities.is_iwarp;
 }
 
-bool rdmacm_is_ringing(const struct call *call)
+bool rdmacm_is_connecting(const struct cm_conn *cm_conn)
 {
-    return call && call->state == CALL_RINGING && is_iwarp(call);
+    return cm_conn && cm_conn->state == CM_CONNECTING && is_iwarp(cm_conn);
 }
 
 static void reject(struct rdma_cm_id *id)
@@ -43,59 +43,59 @@ static void reject(struct rdma_cm_id *id)
     rdma_destroy_id(id);
 }
 
-void rdmacm_hang_up(struct call *call)
+void rdmacm_release(struct cm_conn *cm_conn)
 {
-    knock_stop(&call->knock);
-    if (call->far_end)
-        rdma_destroy_id(call->far_end);
-    if (call->state == CALL_INCOMING)
-        reject(call->id);
-    else if (call->id)
-        rdma_destroy_id(call->id);
-    free(call);
+    tcp_probe_stop(&cm_conn->tcp_probe);
+    if (cm_conn->far_end)
+        rdma_destroy_id(cm_conn->far_end);
+    if (cm_conn->state == CM_INCOMING)
+        reject(cm_conn->id);
+    else if (cm_conn->id)
+        rdma_destroy_id(cm_conn->id);
+    free(cm_conn);
 }
 
 /*
  * Only on iWARP is the call the connection. Elsewhere it ends with the handshake: hanging up after
  * a fault would send from an address that is gone, which leaves Soft-RoCE deaf to all later calls.
  */
-static void end_finished_call(struct channel *channel)
+static void release_if_done(struct conn *conn)
 {
-    if (channel->call && channel->state == CHANNEL_READY && !is_iwarp(channel->call)) {
-        rdmacm_hang_up(channel->call);
-        channel->call = NULL;
+    if (conn->cm_conn && conn->state == CONN_READY && !is_iwarp(conn->cm_conn)) {
+        rdmacm_release(conn->cm_conn);
+        conn->cm_conn = NULL;
     }
 }
 
-void rdmacm_note_ready(struct channel *channel)
+void rdmacm_note_ready(struct conn *conn)
 {
     /* The caller is ready first, so it waits for the other end to hang up. */
-    if (channel->call && channel->call->request.type != PACKET_REQUEST)
-        end_finished_call(channel);
+    if (conn->cm_conn && conn->cm_conn->request.type != PACKET_REQUEST)
+        release_if_done(conn);
 }
 
 /* Before the channel is ready this is silent, and connect.c places the next call. */
-static void give_up(struct channel *channel, const char *cause)
+static void give_up(struct conn *conn, const char *cause)
 {
     char ends[ENDPOINT_TEXT_SIZE];
 
-    log_verbose(&channel->adapter->transport->log, "the call between %s ended: %s",
-                endpoint_describe(channel->endpoint, &channel->path, ends), cause);
-    link_fault(channel, cause);
-    connect_soon(channel->endpoint);
+    log_verbose(&conn->adapter->transport->log, "the call between %s ended: %s",
+                endpoint_describe(conn->endpoint, &conn->path, ends), cause);
+    conn_fail(conn, cause);
+    path_search_schedule(conn->endpoint);
 }
 
 /* Gives rdma_connect or rdma_accept our half of the connection. */
 static int greet(int (*verb)(struct rdma_cm_id *, struct rdma_conn_param *), struct rdma_cm_id *id,
-                 const struct channel *channel, const struct packet *packet)
+                 const struct conn *conn, const struct packet *packet)
 {
-    const struct ibv_qp *qp = verb == rdma_accept ? channel->receiver : channel->qp;
-    uint8_t greeting[WIRE_MAX_GREETING];
+    const struct ibv_qp *qp = verb == rdma_accept ? conn->recv_qp : conn->qp;
+    uint8_t private_data[WIRE_MAX_PRIVATE_DATA];
     struct rdma_conn_param parameters = {
-        .private_data = greeting,
-        .private_data_len = wire_encode_greeting(packet, greeting),
-        .responder_resources = packet->offer.max_reads,
-        .initiator_depth = channel->max_reads,
+        .private_data = private_data,
+        .private_data_len = wire_encode_private_data(packet, private_data),
+        .responder_resources = packet->params.max_reads,
+        .initiator_depth = conn->max_reads,
         .retry_count = RETRY_COUNT,
         .rnr_retry_count = RNR_RETRY_FOR_EVER,
         .srq = qp->srq != NULL,
@@ -105,125 +105,124 @@ static int greet(int (*verb)(struct rdma_cm_id *, struct rdma_conn_param *), str
     return verb(id, &parameters);
 }
 
-static bool take_answer(struct call *call, const struct cm_event *event)
+static bool take_answer(struct cm_conn *cm_conn, const struct cm_event *event)
 {
-    struct channel *channel = call->channel;
+    struct conn *conn = cm_conn->conn;
     struct packet packet;
 
-    if (!wire_decode_greeting(event->data, event->length, &packet) ||
-        packet.type != PACKET_ACCEPT ||
-        endpoint_for_packet(channel->rail, &packet) != channel->endpoint)
+    if (!wire_decode_private_data(event->data, event->length, &packet) ||
+        packet.type != PACKET_ACCEPT || endpoint_for_packet(conn->rail, &packet) != conn->endpoint)
         return false;
-    packet.path = call->request.path;
-    link_receive(channel->endpoint, &packet);
-    return channel->state == CHANNEL_READY;
+    packet.path = cm_conn->request.path;
+    handshake_receive(conn->endpoint, &packet);
+    return conn->state == CONN_READY;
 }
 
-static bool ring(struct call *call)
+static bool ring(struct cm_conn *cm_conn)
 {
-    if (greet(rdma_connect, call->id, call->channel, &call->request) != 0)
+    if (greet(rdma_connect, cm_conn->id, cm_conn->conn, &cm_conn->request) != 0)
         return false;
-    call->state = CALL_RINGING;
+    cm_conn->state = CM_CONNECTING;
     return true;
 }
 
-static void hear_knock(struct knock *knock, int error)
+static void take_probe_result(struct tcp_probe *tcp_probe, int error)
 {
-    struct call *call = CONTAINER_OF(knock, struct call, knock);
+    struct cm_conn *cm_conn = CONTAINER_OF(tcp_probe, struct cm_conn, tcp_probe);
 
-    if (call->channel->state != CHANNEL_DRAINING && (error || !ring(call)))
-        give_up(call->channel, strerror(error ? error : errno));
+    if (cm_conn->conn->state != CONN_DRAINING && (error || !ring(cm_conn)))
+        give_up(cm_conn->conn, strerror(error ? error : errno));
 }
 
 /* Not at first contact, which must work where a firewall drops the knock. */
-static bool needs_knock(const struct channel *channel)
+static bool needs_tcp_probe(const struct conn *conn)
 {
-    return knock_is_needed(channel->adapter) && contact_of(channel->endpoint)->was_connected &&
-           !endpoint_is_self(channel->endpoint);
+    return tcp_probe_is_needed(conn->adapter) && contact_of(conn->endpoint)->was_connected &&
+           !endpoint_is_self(conn->endpoint);
 }
 
 /* Returns false if the call has failed. */
-static bool advance(struct call *call, const struct cm_event *event)
+static bool advance(struct cm_conn *cm_conn, const struct cm_event *event)
 {
-    struct channel *channel = call->channel;
+    struct conn *conn = cm_conn->conn;
 
     switch (event->type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        return strcmp(ibv_get_device_name(call->id->verbs->device), channel->adapter->name) == 0 &&
-               rdma_resolve_route(call->id, ROUTE_MILLISECONDS) == 0;
+        return strcmp(ibv_get_device_name(cm_conn->id->verbs->device), conn->adapter->name) == 0 &&
+               rdma_resolve_route(cm_conn->id, ROUTE_MILLISECONDS) == 0;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        return needs_knock(channel)
-                   ? knock_start(&call->knock, channel->adapter->transport->base, call->id)
-                   : ring(call);
+        return needs_tcp_probe(conn) ? tcp_probe_start(&cm_conn->tcp_probe,
+                                                       conn->adapter->transport->base, cm_conn->id)
+                                     : ring(cm_conn);
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED:
         /* The end that answered waits for a message: on iWARP the caller must speak first. */
-        return channel->state != CHANNEL_OFFERED || event->id != call->id ||
-               take_answer(call, event);
+        return conn->state != CONN_OFFERED || event->id != cm_conn->id ||
+               take_answer(cm_conn, event);
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
-        adapter_fail(channel->adapter, "the device was removed");
+        adapter_fail(conn->adapter, "the device was removed");
         return false;
     case RDMA_CM_EVENT_ADDR_CHANGE:
         return false;
     default:
         /* A ready channel learns of faults from its queue pair, and of a peer's end by goodbye. */
-        return channel->state == CHANNEL_READY;
+        return conn->state == CONN_READY;
     }
 }
 
 static void handle_event(struct cm_user *user, const struct cm_event *event)
 {
-    struct call *call = CONTAINER_OF(user, struct call, user);
-    struct channel *channel = call->channel;
+    struct cm_conn *cm_conn = CONTAINER_OF(user, struct cm_conn, user);
+    struct conn *conn = cm_conn->conn;
 
-    call->heard_at = transport_now(channel->adapter->transport);
-    if (call->state == CALL_RINGING && event->id == call->id)
-        call->state = CALL_ANSWERED;
-    if (channel->state != CHANNEL_DRAINING && !advance(call, event))
-        give_up(channel, rdma_event_str(event->type));
+    cm_conn->heard_at = transport_now(conn->adapter->transport);
+    if (cm_conn->state == CM_CONNECTING && event->id == cm_conn->id)
+        cm_conn->state = CM_ANSWERED;
+    if (conn->state != CONN_DRAINING && !advance(cm_conn, event))
+        give_up(conn, rdma_event_str(event->type));
     else if (event->type == RDMA_CM_EVENT_DISCONNECTED || event->type == RDMA_CM_EVENT_REJECTED)
-        end_finished_call(channel);
+        release_if_done(conn);
 }
 
-static struct call *add_call(struct channel *channel)
+static struct cm_conn *add_cm_conn(struct conn *conn)
 {
-    if ((channel->call = malloc(sizeof *channel->call)))
-        *channel->call = (struct call){.user = {handle_event},
-                                       .channel = channel,
-                                       .knock.heard = hear_knock,
-                                       .heard_at = transport_now(channel->adapter->transport)};
-    return channel->call;
+    if ((conn->cm_conn = malloc(sizeof *conn->cm_conn)))
+        *conn->cm_conn = (struct cm_conn){.user = {handle_event},
+                                          .conn = conn,
+                                          .tcp_probe.heard = take_probe_result,
+                                          .heard_at = transport_now(conn->adapter->transport)};
+    return conn->cm_conn;
 }
 
-static bool place_call(struct channel *channel, const struct packet *request)
+static bool start_connecting(struct conn *conn, const struct packet *request)
 {
-    struct endpoint *endpoint = channel->endpoint;
+    struct endpoint *endpoint = conn->endpoint;
 
     errno = ENETDOWN;
-    struct call *call = path_is_usable(endpoint, &request->path) ? add_call(channel) : NULL;
+    struct cm_conn *cm_conn = path_is_usable(endpoint, &request->path) ? add_cm_conn(conn) : NULL;
 
-    if (!call || !(call->id = cm_create_id(endpoint->transport, &call->user)))
+    if (!cm_conn || !(cm_conn->id = cm_create_id(endpoint->transport, &cm_conn->user)))
         return false;
-    call->request = *request;
-    return cm_resolve(call->id, endpoint, &request->path,
+    cm_conn->request = *request;
+    return cm_resolve(cm_conn->id, endpoint, &request->path,
                       path_remote(endpoint, &request->path)->qpn) == 0;
 }
 
 /* Returns false, with errno set, if the call has failed. */
-static bool say(struct channel *channel, const struct packet *packet)
+static bool say(struct conn *conn, const struct packet *packet)
 {
-    struct call *call = channel->call;
+    struct cm_conn *cm_conn = conn->cm_conn;
 
-    if (!call)
-        return place_call(channel, packet);
-    if (call->state == CALL_INCOMING) {
-        if (greet(rdma_accept, call->id, channel, packet) != 0)
+    if (!cm_conn)
+        return start_connecting(conn, packet);
+    if (cm_conn->state == CM_INCOMING) {
+        if (greet(rdma_accept, cm_conn->id, conn, packet) != 0)
             return false;
-        call->state = CALL_ANSWERED;
+        cm_conn->state = CM_ANSWERED;
     }
     errno = ETIMEDOUT;
-    return channel->state != CHANNEL_OFFERED || rdmacm_is_ringing(call) ||
-           transport_now(channel->adapter->transport) - call->heard_at < PATIENCE;
+    return conn->state != CONN_OFFERED || rdmacm_is_connecting(cm_conn) ||
+           transport_now(conn->adapter->transport) - cm_conn->heard_at < PATIENCE;
 }
 
 static void send_packet(struct endpoint *endpoint, const struct packet *packet,
@@ -232,55 +231,55 @@ static void send_packet(struct endpoint *endpoint, const struct packet *packet,
     if (packet->type != PACKET_REQUEST && packet->type != PACKET_ACCEPT)
         return;
 
-    struct channel *channel = link_find(endpoint, &packet->path)->channel;
-    if (!say(channel, packet))
-        give_up(channel, strerror(errno));
+    struct conn *conn = rail_pair_find(endpoint, &packet->path)->conn;
+    if (!say(conn, packet))
+        give_up(conn, strerror(errno));
 }
 
 /* The route and the numbers are rdma_cm's. Timeouts stay ours: its own take a minute. */
-static int take_route(const struct call *call, struct queue_pair_link *link)
+static int take_route(const struct cm_conn *cm_conn, struct qp_connect_attr *pair)
 {
-    const struct config *config = &call->channel->adapter->transport->config;
+    const struct config *config = &cm_conn->conn->adapter->transport->config;
     struct ibv_qp_attr receiving = {.qp_state = IBV_QPS_RTR}, sending = {.qp_state = IBV_QPS_RTS};
     int mask;
 
-    if (rdma_init_qp_attr(call->id, &receiving, &mask) != 0 ||
-        rdma_init_qp_attr(call->id, &sending, &mask) != 0)
+    if (rdma_init_qp_attr(cm_conn->id, &receiving, &mask) != 0 ||
+        rdma_init_qp_attr(cm_conn->id, &sending, &mask) != 0)
         return errno;
-    link->path = receiving.ah_attr;
-    link->path.sl = config->service_level ? config->service_level : link->path.sl;
+    pair->path = receiving.ah_attr;
+    pair->path.sl = config->service_level ? config->service_level : pair->path.sl;
     if (config->traffic_class)
-        link->path.grh.traffic_class = config->traffic_class;
-    link->remote_qpn = receiving.dest_qp_num;
-    link->remote_psn = receiving.rq_psn;
-    link->local_psn = sending.sq_psn;
-    link->mtu = MIN(link->mtu, receiving.path_mtu);
+        pair->path.grh.traffic_class = config->traffic_class;
+    pair->remote_qpn = receiving.dest_qp_num;
+    pair->remote_psn = receiving.rq_psn;
+    pair->local_psn = sending.sq_psn;
+    pair->mtu = MIN(pair->mtu, receiving.path_mtu);
     return 0;
 }
 
-static int connect_queue_pair(struct channel *channel, struct queue_pair_link *link)
+static int connect_qp(struct conn *conn, struct qp_connect_attr *pair)
 {
-    struct listeners *listeners = channel->rail->listeners;
-    struct call *call = channel->call;
+    struct listeners *listeners = conn->rail->listeners;
+    struct cm_conn *cm_conn = conn->cm_conn;
 
-    if (!call && !listeners->incoming)
-        return queue_pair_connect(channel->qp, link); /* to itself */
-    if (!call) {
-        if (!(call = add_call(channel)))
+    if (!cm_conn && !listeners->incoming)
+        return qp_connect(conn->qp, pair); /* to itself */
+    if (!cm_conn) {
+        if (!(cm_conn = add_cm_conn(conn)))
             return ENOMEM;
-        call->id = listeners->incoming;
-        call->id->context = &call->user;
-        call->state = CALL_INCOMING;
+        cm_conn->id = listeners->incoming;
+        cm_conn->id->context = &cm_conn->user;
+        cm_conn->state = CM_INCOMING;
         listeners->incoming = NULL;
     }
     /* There the kernel does all of it. */
-    if (is_iwarp(call))
+    if (is_iwarp(cm_conn))
         return 0;
 
-    int error = take_route(call, link);
+    int error = take_route(cm_conn, pair);
     if (!error)
-        error = queue_pair_connect(channel->qp, link);
-    if (!error && call->state == CALL_ANSWERED && rdma_establish(call->id) != 0)
+        error = qp_connect(conn->qp, pair);
+    if (!error && cm_conn->state == CM_ANSWERED && rdma_establish(cm_conn->id) != 0)
         error = errno;
     return error;
 }
@@ -304,27 +303,27 @@ static bool find_path(const struct endpoint *endpoint, struct rdma_cm_id *id, st
 static bool answer_ourselves(struct endpoint *endpoint, struct packet *packet,
                              struct rdma_cm_id *id)
 {
-    struct channel *channel = channel_find(endpoint, packet->offer.key);
+    struct conn *conn = conn_find(endpoint, packet->params.key);
 
-    if (!channel || channel->state != CHANNEL_OFFERED || channel->call->far_end)
+    if (!conn || conn->state != CONN_OFFERED || conn->cm_conn->far_end)
         return false;
     packet->type = PACKET_ACCEPT;
-    packet->answered_epoch = packet->offer.epoch;
-    if (greet(rdma_accept, id, channel, packet) != 0)
+    packet->answered_epoch = packet->params.epoch;
+    if (greet(rdma_accept, id, conn, packet) != 0)
         return false;
-    id->context = &channel->call->user;
-    channel->call->far_end = id;
+    id->context = &conn->cm_conn->user;
+    conn->cm_conn->far_end = id;
     return true;
 }
 
-void rdmacm_receive_call(struct rail *rail, const struct cm_event *event)
+void rdmacm_receive_request(struct rail *rail, const struct cm_event *event)
 {
     struct listeners *listeners = rail->listeners;
     struct packet packet;
-    struct endpoint *endpoint =
-        wire_decode_greeting(event->data, event->length, &packet) && packet.type == PACKET_REQUEST
-            ? endpoint_for_packet(rail, &packet)
-            : NULL;
+    struct endpoint *endpoint = wire_decode_private_data(event->data, event->length, &packet) &&
+                                        packet.type == PACKET_REQUEST
+                                    ? endpoint_for_packet(rail, &packet)
+                                    : NULL;
 
     listeners->incoming = event->id;
     if (!endpoint)
@@ -332,7 +331,7 @@ void rdmacm_receive_call(struct rail *rail, const struct cm_event *event)
     else if (!find_path(endpoint, event->id, &packet.path))
         rail_suspect(rail);
     else if (!endpoint_is_self(endpoint))
-        link_receive(endpoint, &packet);
+        handshake_receive(endpoint, &packet);
     else if (answer_ourselves(endpoint, &packet, event->id))
         listeners->incoming = NULL;
     if (listeners->incoming)
@@ -349,8 +348,8 @@ const struct connector rdmacm_connector = {
     .name = "rdmacm",
     .open = listeners_open,
     .close = listeners_close,
-    .chores = listeners_chores,
+    .tick = listeners_tick,
     .number = listening_port,
     .send = send_packet,
-    .connect = connect_queue_pair,
+    .connect = connect_qp,
 };

@@ -7,13 +7,13 @@
 
 #include "btl/device/cm_events.h"
 
-struct call;
+struct cm_conn;
 
 /* A call has reached the rail's listener. This takes its id. */
-void rdmacm_receive_call(struct rail *rail, const struct cm_event *event);
+void rdmacm_receive_request(struct rail *rail, const struct cm_event *event);
 /* On iWARP, hanging up before the peer has answered would block. `call` may be NULL. */
-bool rdmacm_is_ringing(const struct call *call);
-void rdmacm_note_ready(struct channel *channel);
-void rdmacm_hang_up(struct call *call);
+bool rdmacm_is_connecting(const struct cm_conn *cm_conn);
+void rdmacm_note_ready(struct conn *conn);
+void rdmacm_release(struct cm_conn *cm_conn);
 
 #endif

@@ -8,17 +8,17 @@
 
 #include "btl/device/cm_events.h"
 
-struct knock {
+struct tcp_probe {
     /* `error` is 0 if the peer's host has answered. */
-    void (*heard)(struct knock *knock, int error);
+    void (*heard)(struct tcp_probe *tcp_probe, int error);
     struct async_base *base;
     async_id watch; /* 0 unless it is under way */
     int socket;
 };
 
-bool knock_is_needed(const struct adapter *adapter);
+bool tcp_probe_is_needed(const struct adapter *adapter);
 /* Over the addresses that `id` has resolved. Returns false with errno set. */
-bool knock_start(struct knock *knock, struct async_base *base, struct rdma_cm_id *id);
-void knock_stop(struct knock *knock);
+bool tcp_probe_start(struct tcp_probe *tcp_probe, struct async_base *base, struct rdma_cm_id *id);
+void tcp_probe_stop(struct tcp_probe *tcp_probe);
 
 #endif

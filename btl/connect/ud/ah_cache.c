@@ -5,8 +5,8 @@
 #include "btl/connect/path_search.h"
 #include "btl/device/cm_events.h"
 
-struct path_handle {
-    SLIST_ENTRY(path_handle) entry;
+struct ah_entry {
+    SLIST_ENTRY(ah_entry) entry;
     struct path path;
     struct ibv_ah *ah;
     uint64_t made_at, failed_at, failure_cost;
@@ -24,7 +24,7 @@ struct path_handle {
 /* How many times as long as a failed attempt took we wait before the next. */
 enum { PAUSE_HEARD = 2, PAUSE_WHILE_WAITING = 4, PAUSE_WHILE_WORKING = 60 };
 
-static void end_lookup(struct path_handle *handle)
+static void end_lookup(struct ah_entry *handle)
 {
     if (handle->lookup)
         rdma_destroy_id(handle->lookup);
@@ -33,17 +33,17 @@ static void end_lookup(struct path_handle *handle)
 
 static void take_lookup(struct cm_user *user, const struct cm_event *event)
 {
-    struct path_handle *handle = CONTAINER_OF(user, struct path_handle, user);
+    struct ah_entry *handle = CONTAINER_OF(user, struct ah_entry, user);
 
     end_lookup(handle);
     if (event->type != RDMA_CM_EVENT_ADDR_RESOLVED)
         return;
     handle->found_until = transport_now(handle->endpoint->transport) + LOOKUP_LIFETIME;
-    connect_probe(handle->endpoint, &handle->path, PATH_LIKELY);
+    path_search_probe(handle->endpoint, &handle->path, PATH_PREFERRED);
 }
 
 /* Returns false if rdma_cm cannot do it. */
-static bool start_lookup(struct path_handle *handle)
+static bool start_lookup(struct ah_entry *handle)
 {
     struct transport *transport = handle->endpoint->transport;
 
@@ -59,45 +59,46 @@ static bool start_lookup(struct path_handle *handle)
 }
 
 /* Whether to risk the second for which creating a handle blocks if the neighbour is dead. */
-static bool may_try(struct path_handle *handle, enum path_trust trust, uint64_t now)
+static bool may_try(struct ah_entry *handle, enum path_trust trust, uint64_t now)
 {
     const struct endpoint *endpoint = handle->endpoint;
     const struct transport *transport = endpoint->transport;
-    uint64_t pause = endpoint->stream ? PAUSE_WHILE_WORKING : PAUSE_WHILE_WAITING;
+    uint64_t pause = endpoint->primary_conn ? PAUSE_WHILE_WORKING : PAUSE_WHILE_WAITING;
     bool failed_lately =
         transport->resolver_failed_at && now - transport->resolver_failed_at < FAILURE_MEMORY;
-    bool is_doubtful = trust == PATH_GUESSED || endpoint->stream || handle->ah || failed_lately;
+    bool is_doubtful =
+        trust == PATH_SPECULATIVE || endpoint->primary_conn || handle->ah || failed_lately;
 
     if (handle->path.gid_kind == GID_INFINIBAND)
         return true;
-    if (trust == PATH_HEARD || !is_doubtful || now < handle->found_until)
+    if (trust == PATH_CONFIRMED || !is_doubtful || now < handle->found_until)
         return now >= handle->failed_at + PAUSE_HEARD * handle->failure_cost;
     /* Many peers behind one dead switch must not take a second each. */
-    return !start_lookup(handle) && !(handle->ah && endpoint->stream) &&
+    return !start_lookup(handle) && !(handle->ah && endpoint->primary_conn) &&
            now >= transport->resolver_failed_at + pause * transport->resolver_cost;
 }
 
-static struct path_handle *find_or_add(struct endpoint *endpoint, const struct path *path)
+static struct ah_entry *find_or_add(struct endpoint *endpoint, const struct path *path)
 {
     struct contact *contact = contact_of(endpoint);
-    struct path_handle *handle;
+    struct ah_entry *handle;
 
     SLIST_FOREACH (handle, &contact->handles, entry)
         if (path_equal(&handle->path, path))
             return handle;
     if ((handle = malloc(sizeof *handle))) {
-        *handle = (struct path_handle){.path = *path, .user = {take_lookup}, .endpoint = endpoint};
+        *handle = (struct ah_entry){.path = *path, .user = {take_lookup}, .endpoint = endpoint};
         SLIST_INSERT_HEAD(&contact->handles, handle, entry);
     }
     return handle;
 }
 
-static void renew(struct path_handle *handle, uint64_t now)
+static void renew(struct ah_entry *handle, uint64_t now)
 {
     struct transport *transport = handle->endpoint->transport;
     struct rail *rail = &transport->rails[handle->path.local_rail];
     struct ibv_ah_attr attributes = path_attributes(handle->endpoint, &handle->path);
-    struct path_handle *old = handle->ah ? calloc(1, sizeof *old) : NULL;
+    struct ah_entry *old = handle->ah ? calloc(1, sizeof *old) : NULL;
     struct ibv_ah *ah = old || !handle->ah ? ibv_create_ah(rail->adapter->pd, &attributes) : NULL;
 
     if (!ah) {
@@ -114,11 +115,10 @@ static void renew(struct path_handle *handle, uint64_t now)
     handle->made_at = now;
 }
 
-struct ibv_ah *path_handle(struct endpoint *endpoint, const struct path *path,
-                           enum path_trust trust)
+struct ibv_ah *ah_cache_get(struct endpoint *endpoint, const struct path *path,
+                            enum path_trust trust)
 {
-    struct path_handle *handle =
-        path_is_usable(endpoint, path) ? find_or_add(endpoint, path) : NULL;
+    struct ah_entry *handle = path_is_usable(endpoint, path) ? find_or_add(endpoint, path) : NULL;
     uint64_t now = transport_now(endpoint->transport);
 
     if (!handle)
@@ -135,7 +135,7 @@ struct ibv_ah *path_handle(struct endpoint *endpoint, const struct path *path,
 static void retire(struct endpoint *endpoint, const struct rail *rail, const struct port *before,
                    int remote_rail)
 {
-    for (struct path_handle **at = &SLIST_FIRST(&contact_of(endpoint)->handles), *handle;
+    for (struct ah_entry **at = &SLIST_FIRST(&contact_of(endpoint)->handles), *handle;
          (handle = *at);) {
         struct rail *home = &endpoint->transport->rails[handle->path.local_rail];
 
@@ -150,35 +150,34 @@ static void retire(struct endpoint *endpoint, const struct rail *rail, const str
     }
 }
 
-void path_handles_review(struct endpoint *endpoint, const struct rail *rail,
-                         const struct port *before)
+void ah_cache_review(struct endpoint *endpoint, const struct rail *rail, const struct port *before)
 {
     retire(endpoint, rail, before, -1);
 }
 
-void path_handles_forget_remote(struct endpoint *endpoint, unsigned remote_rail)
+void ah_cache_forget_remote(struct endpoint *endpoint, unsigned remote_rail)
 {
     retire(endpoint, NULL, NULL, (int)remote_rail);
 }
 
-void path_handles_trim(struct endpoint *endpoint)
+void ah_cache_trim(struct endpoint *endpoint)
 {
     const struct transport *transport = endpoint->transport;
 
     for (unsigned i = 0; i < transport->rail_count; i++)
         if (transport->rails[i].port.is_ethernet)
             return;
-    path_handles_free(endpoint);
+    ah_cache_free(endpoint);
 }
 
-void path_handles_free(struct endpoint *endpoint)
+void ah_cache_free(struct endpoint *endpoint)
 {
     retire(endpoint, NULL, NULL, -1);
 }
 
-void path_handles_destroy_retired(struct rail *rail)
+void ah_cache_destroy_retired(struct rail *rail)
 {
-    for (struct path_handle *handle; (handle = SLIST_FIRST(&rail->datagrams.retired_handles));) {
+    for (struct ah_entry *handle; (handle = SLIST_FIRST(&rail->datagrams.retired_handles));) {
         SLIST_REMOVE_HEAD(&rail->datagrams.retired_handles, entry);
         if (handle->ah)
             ibv_destroy_ah(handle->ah);

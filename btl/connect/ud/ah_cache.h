@@ -8,14 +8,13 @@
 #include "btl/peer/path.h"
 
 /* A cached address handle, or NULL if there can be none just now. */
-struct ibv_ah *path_handle(struct endpoint *endpoint, const struct path *path,
-                           enum path_trust trust);
-void path_handles_review(struct endpoint *endpoint, const struct rail *rail,
-                         const struct port *before);
-void path_handles_forget_remote(struct endpoint *endpoint, unsigned remote_rail);
+struct ibv_ah *ah_cache_get(struct endpoint *endpoint, const struct path *path,
+                            enum path_trust trust);
+void ah_cache_review(struct endpoint *endpoint, const struct rail *rail, const struct port *before);
+void ah_cache_forget_remote(struct endpoint *endpoint, unsigned remote_rail);
 /* Frees them if that costs nothing later, as on InfiniBand. */
-void path_handles_trim(struct endpoint *endpoint);
-void path_handles_free(struct endpoint *endpoint);
-void path_handles_destroy_retired(struct rail *rail);
+void ah_cache_trim(struct endpoint *endpoint);
+void ah_cache_free(struct endpoint *endpoint);
+void ah_cache_destroy_retired(struct rail *rail);
 
 #endif

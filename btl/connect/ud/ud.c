@@ -22,15 +22,15 @@ static struct ibv_sge range_of(const struct rail *rail, uint32_t slot, uint32_t 
                             rail->datagrams.slots->mrs[rail->adapter->index]->lkey};
 }
 
-static uint64_t id_of(const struct rail *rail, enum work_type type, uint32_t slot)
+static uint64_t id_of(const struct rail *rail, enum wr_type type, uint32_t slot)
 {
-    return work_id(type, rail->datagrams.generation, slot << RAIL_BITS | rail->index);
+    return wr_id_make(type, rail->datagrams.generation, slot << RAIL_BITS | rail->index);
 }
 
 static int post_receive(struct rail *rail, uint32_t slot)
 {
     struct ibv_sge range = range_of(rail, slot, SLOT_SIZE);
-    struct ibv_recv_wr request = {id_of(rail, WORK_DATAGRAM_RECEIVE, slot), NULL, &range, 1}, *bad;
+    struct ibv_recv_wr request = {id_of(rail, WR_UD_RECV, slot), NULL, &range, 1}, *bad;
 
     return ibv_post_recv(rail->datagrams.qp, &request, &bad);
 }
@@ -38,7 +38,7 @@ static int post_receive(struct rail *rail, uint32_t slot)
 /* Through RESET, so that the queue pair keeps the number that peers know. */
 static int reset(struct rail *rail)
 {
-    struct datagram_queue *queue = &rail->datagrams;
+    struct ud_queue *queue = &rail->datagrams;
     struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT,
                                   .pkey_index = rail->port.pkey_index,
                                   .port_num = rail->number,
@@ -48,14 +48,14 @@ static int reset(struct rail *rail)
     queue->generation++;
     queue->completed = queue->posted;
 
-    int error = queue_pair_enter(queue->qp, IBV_QPS_RESET);
+    int error = qp_enter(queue->qp, IBV_QPS_RESET);
     if (!error)
         error = ibv_modify_qp(queue->qp, &initial,
                               IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-    for (uint32_t slot = 0; !error && slot < rail->adapter->datagram_depth; slot++)
+    for (uint32_t slot = 0; !error && slot < rail->adapter->ud_depth; slot++)
         error = post_receive(rail, slot);
     if (!error)
-        error = queue_pair_enter(queue->qp, IBV_QPS_RTR);
+        error = qp_enter(queue->qp, IBV_QPS_RTR);
     if (!error)
         error = ibv_modify_qp(queue->qp, &sending, IBV_QP_STATE | IBV_QP_SQ_PSN);
     queue->is_broken = error != 0;
@@ -65,18 +65,18 @@ static int reset(struct rail *rail)
 static bool open_queue(struct rail *rail)
 {
     struct adapter *adapter = rail->adapter;
-    struct datagram_queue *queue = &rail->datagrams;
+    struct ud_queue *queue = &rail->datagrams;
     struct ibv_qp_init_attr wanted = {
         .qp_context = &queue->owner.mark,
         .send_cq = adapter->cq,
         .recv_cq = adapter->cq,
-        .cap = {adapter->datagram_depth, adapter->datagram_depth, 1, 1, 0},
+        .cap = {adapter->ud_depth, adapter->ud_depth, 1, 1, 0},
         .qp_type = IBV_QPT_UD,
         .sq_sig_all = true,
     };
 
-    queue->owner = (struct queue_pair_owner){.kind = OWNER_DATAGRAMS};
-    queue->slots = region_allocate(adapter->transport, 2 * adapter->datagram_depth * SLOT_SIZE,
+    queue->owner = (struct qp_owner){.kind = OWNER_UD};
+    queue->slots = region_allocate(adapter->transport, 2 * adapter->ud_depth * SLOT_SIZE,
                                    IBV_ACCESS_LOCAL_WRITE, adapter);
     if (!queue->slots)
         return false;
@@ -90,7 +90,7 @@ static bool open_queue(struct rail *rail)
 
 static void close_queue(struct rail *rail)
 {
-    struct datagram_queue *queue = &rail->datagrams;
+    struct ud_queue *queue = &rail->datagrams;
 
     if (queue->qp)
         ibv_destroy_qp(queue->qp);
@@ -98,12 +98,12 @@ static void close_queue(struct rail *rail)
         region_close(rail->adapter->transport, queue->slots);
     queue->qp = NULL;
     queue->slots = NULL;
-    path_handles_destroy_retired(rail);
+    ah_cache_destroy_retired(rail);
 }
 
-static void chores(struct rail *rail)
+static void tick(struct rail *rail)
 {
-    struct datagram_queue *queue = &rail->datagrams;
+    struct ud_queue *queue = &rail->datagrams;
 
     if (queue->is_broken && rail_works(rail)) {
         uint64_t now = transport_now(rail->adapter->transport);
@@ -114,15 +114,15 @@ static void chores(struct rail *rail)
         }
     }
     if (queue->posted == queue->completed && !SLIST_EMPTY(&queue->retired_handles))
-        path_handles_destroy_retired(rail);
+        ah_cache_destroy_retired(rail);
 }
 
-bool datagram_is_crowded(const struct rail *rail)
+bool ud_is_crowded(const struct rail *rail)
 {
-    const struct datagram_queue *queue = &rail->datagrams;
+    const struct ud_queue *queue = &rail->datagrams;
 
     return rail_works(rail) && !queue->is_broken &&
-           queue->posted - queue->completed > rail->adapter->datagram_depth / 2;
+           queue->posted - queue->completed > rail->adapter->ud_depth / 2;
 }
 
 static uint32_t number(const struct rail *rail)
@@ -135,21 +135,21 @@ static void send_packet(struct endpoint *endpoint, const struct packet *packet,
 {
     struct transport *transport = endpoint->transport;
     struct rail *rail = &transport->rails[packet->path.local_rail];
-    struct datagram_queue *queue = &rail->datagrams;
-    unsigned depth = rail->adapter->datagram_depth;
+    struct ud_queue *queue = &rail->datagrams;
+    unsigned depth = rail->adapter->ud_depth;
 
     /* What does not fit is repeated later. */
     if (!rail_works(rail) || queue->is_broken || queue->posted - queue->completed == depth)
         return;
 
-    struct ibv_ah *handle = path_handle(endpoint, &packet->path, trust);
+    struct ibv_ah *handle = ah_cache_get(endpoint, &packet->path, trust);
     if (!handle)
         return;
 
     uint32_t slot = depth + queue->posted % depth;
     struct ibv_sge range = range_of(rail, slot, wire_encode_packet(packet, slot_of(rail, slot)));
     struct ibv_send_wr *bad, request = {
-                                 .wr_id = id_of(rail, WORK_DATAGRAM_SEND, slot),
+                                 .wr_id = id_of(rail, WR_UD_SEND, slot),
                                  .sg_list = &range,
                                  .num_sge = 1,
                                  .opcode = IBV_WR_SEND,
@@ -161,20 +161,20 @@ static void send_packet(struct endpoint *endpoint, const struct packet *packet,
         queue->is_broken = true;
 }
 
-static int connect_queue_pair(struct channel *channel, struct queue_pair_link *link)
+static int connect_qp(struct conn *conn, struct qp_connect_attr *pair)
 {
-    return queue_pair_connect(channel->qp, link);
+    return qp_connect(conn->qp, pair);
 }
 
-const struct connector datagram_connector = {
+const struct connector ud_connector = {
     .name = "ud",
     .is_connectionless = true,
     .open = open_queue,
     .close = close_queue,
-    .chores = chores,
+    .tick = tick,
     .number = number,
     .send = send_packet,
-    .connect = connect_queue_pair,
+    .connect = connect_qp,
 };
 
 /* Returns false if the packet is not from a peer of ours, or not for us. */
@@ -189,35 +189,35 @@ static bool dispatch(struct rail *rail, const struct packet *packet)
     if (!path_is_usable(endpoint, &packet->path))
         rail_suspect(rail);
     else if (packet->type == PACKET_PING || packet->type == PACKET_PONG)
-        connect_receive(endpoint, packet);
+        path_search_receive(endpoint, packet);
     else
-        link_receive(endpoint, packet);
+        handshake_receive(endpoint, packet);
     return true;
 }
 
-void datagram_complete(struct adapter *adapter, const struct ibv_wc *completion)
+void ud_complete(struct adapter *adapter, const struct ibv_wc *wc)
 {
-    uint32_t index = work_index_of(completion->wr_id), slot = index >> RAIL_BITS;
+    uint32_t index = wr_id_index(wc->wr_id), slot = index >> RAIL_BITS;
     struct rail *rail = &adapter->transport->rails[index % (1 << RAIL_BITS)];
-    struct datagram_queue *queue = &rail->datagrams;
+    struct ud_queue *queue = &rail->datagrams;
     struct packet packet;
 
-    if (work_key_of(completion->wr_id) != queue->generation)
+    if (wr_id_key(wc->wr_id) != queue->generation)
         return;
-    if (completion->status != IBV_WC_SUCCESS) {
+    if (wc->status != IBV_WC_SUCCESS) {
         queue->is_broken = true;
         rail_suspect(rail);
         return;
     }
-    if (work_type_of(completion->wr_id) == WORK_DATAGRAM_SEND) {
+    if (wr_id_type(wc->wr_id) == WR_UD_SEND) {
         queue->completed++;
-        connect_resume(adapter->transport, 0);
+        path_search_resume(adapter->transport, 0);
         return;
     }
 
-    bool valid = completion->byte_len >= sizeof(struct ibv_grh) &&
+    bool valid = wc->byte_len >= sizeof(struct ibv_grh) &&
                  wire_decode_packet(slot_of(rail, slot) + sizeof(struct ibv_grh),
-                                    completion->byte_len - sizeof(struct ibv_grh), &packet);
+                                    wc->byte_len - sizeof(struct ibv_grh), &packet);
     queue->is_broken |= post_receive(rail, slot) != 0;
     if (!valid || !dispatch(rail, &packet))
         adapter->transport->counters[COUNTER_DROPPED]++;

@@ -9,19 +9,19 @@
 struct adapter;
 struct rail;
 
-struct datagram_queue {
+struct ud_queue {
     struct ibv_qp *qp;
-    struct queue_pair_owner owner;
+    struct qp_owner owner;
     struct region *slots; /* the receives, then the sends */
     uint32_t generation;  /* rises with each reset, to tell old completions from new */
     uint32_t posted, completed;
     bool is_broken;
     uint64_t reset_at;
-    SLIST_HEAD(, path_handle) retired_handles; /* a posted send may still use them */
+    SLIST_HEAD(, ah_entry) retired_handles; /* a posted send may still use them */
 };
 
 /* Half of the send queue is kept for answers. */
-bool datagram_is_crowded(const struct rail *rail);
-void datagram_complete(struct adapter *adapter, const struct ibv_wc *completion);
+bool ud_is_crowded(const struct rail *rail);
+void ud_complete(struct adapter *adapter, const struct ibv_wc *wc);
 
 #endif
