@@ -15,6 +15,11 @@ add_project_arguments(
   language: 'c',
 )
 
+assertions = get_option('assertions')
+if assertions.enabled() or (assertions.auto() and get_option('tests').enabled())
+  add_project_arguments('-DWITH_ASSERTIONS', language: 'c')
+endif
+
 top_include = include_directories('.')
 ibverbs = dependency('libibverbs')
 rdmacm = dependency('librdmacm')

@@ -16,6 +16,7 @@ transport_sources = files(
   'device/adapter.c',
   'device/atomic_probe.c',
   'device/cm_events.c',
+  'device/loopback.c',
   'device/qp.c',
   'device/qp_reaper.c',
   'device/rail.c',

@@ -1,6 +1,7 @@
 common_library = static_library(
   'common',
   files(
+    'codec.c',
     'config.c',
     'device.c',
     'idmap.c',
@@ -14,6 +15,7 @@ common_library = static_library(
     'survey.c',
   ),
   include_directories: top_include,
+  implicit_include_directories: false, # or assert.h would hide the C library's
   dependencies: [ibverbs, rdmacm, hwloc, threads],
   gnu_symbol_visibility: 'hidden',
 )

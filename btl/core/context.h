@@ -7,7 +7,6 @@
 #include "btl/device/adapter.h"
 #include "btl/device/rail.h"
 #include "btl/device/send_buffer.h"
-#include "btl/engine/stats.h"
 #include "btl/transport.h"
 #include "common/idmap.h"
 #include "common/pool.h"

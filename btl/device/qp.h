@@ -30,5 +30,10 @@ int qp_connect(struct ibv_qp *qp, const struct qp_connect_attr *pair);
 int qp_enter(struct ibv_qp *qp, enum ibv_qp_state state);
 /* Returns false if the device refuses. Its events then lead to no owner. */
 bool qp_destroy(struct ibv_qp *qp);
+/* Whether polling a write's last byte shows that the rest has arrived. The QP is connected. */
+static inline bool qp_places_in_order(struct ibv_qp *qp)
+{
+    return ibv_query_qp_data_in_order(qp, IBV_WR_RDMA_WRITE, 0) == 1;
+}
 
 #endif

@@ -149,11 +149,40 @@ bool regions_hold(struct transport *transport, uint64_t address, unsigned access
 {
     struct region *region;
 
-    regions_sweep(transport);
+    regions_close_retired(transport);
     LIST_FOREACH (region, &transport->regions, entry)
         if (address - (uintptr_t)region->address < region->length && (region->access & access))
             break;
     return region;
+}
+
+struct region_handle *region_handle(struct region *region)
+{
+    return &region->handle;
+}
+
+struct region *region_of_handle(struct region_handle *handle)
+{
+    return CONTAINER_OF(handle, struct region, handle);
+}
+
+void region_set_client_data(struct region *region, void *data)
+{
+    region->owner = data;
+}
+
+void *region_client_data(const struct region *region)
+{
+    return region->owner;
+}
+
+unsigned region_mr_count(const struct region *region)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < MAX_RAILS; i++)
+        count += region->mrs[i] != NULL;
+    return count;
 }
 
 void region_retire(struct transport *transport, struct region *region)
@@ -164,7 +193,7 @@ void region_retire(struct transport *transport, struct region *region)
         ;
 }
 
-void regions_sweep(struct transport *transport)
+void regions_close_retired(struct transport *transport)
 {
     if (!atomic_load_explicit(&transport->retired_regions, memory_order_relaxed))
         return;

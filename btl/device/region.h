@@ -24,20 +24,6 @@ struct region {
     struct region *next_retired;
 };
 
-/* The user's memory. Returns NULL only when the heap is exhausted. */
-struct region *region_open(struct transport *transport, void *address, size_t length,
-                           unsigned access);
-/* For a region that is used again: pins it on adapters that have returned or come into use. */
-void region_refresh(struct transport *transport, struct region *region);
-void region_close(struct transport *transport, struct region *region);
-/* Whether an open one with these rights holds the address. */
-bool regions_hold(struct transport *transport, uint64_t address, unsigned access);
-/* Any thread may call this at any time: the region is closed by the next regions_sweep. */
-void region_retire(struct transport *transport, struct region *region);
-void regions_sweep(struct transport *transport);
-
-/* The rest is for the transport itself. */
-
 /* Zeroed whole pages, which a forked child does not need, pinned on `adapter` unless it is NULL. */
 struct region *region_allocate(struct transport *transport, size_t length, unsigned access,
                                struct adapter *adapter);

@@ -10,8 +10,6 @@
 enum {
     SMALL_BUFFER_SIZE = 512,
     SMALL_PAYLOAD = SMALL_BUFFER_SIZE - sizeof(struct trailer),
-    /* Measured: 16 KiB of data and a header are copied in less than a rendezvous takes. */
-    LARGE_PAYLOAD = 16 * KIB + CACHE_LINE,
     LARGE_BUFFER_SIZE = LARGE_PAYLOAD + CACHE_LINE,
     /* So that no large buffer starts a page. AMD's string copy is forty times slower where its
      * target lies just after its source within a page, as a payload then would after a user's. */

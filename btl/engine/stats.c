@@ -1,4 +1,4 @@
-#include "btl/engine/stats.h"
+#include "btl/transport.h"
 
 #include <inttypes.h>
 #include <stdio.h>

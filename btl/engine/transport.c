@@ -29,7 +29,7 @@ bool transport_reclaim(struct transport *transport)
         transport->client.reclaim(transport->client.context);
 
     bool freed = error == ENOMEM && transport->retired_regions;
-    regions_sweep(transport);
+    regions_close_retired(transport);
     errno = error;
     return freed;
 }
@@ -101,7 +101,7 @@ int transport_tick(struct transport *transport)
 
     transport->tick_is_due = false;
     async_timer_start(transport->base, transport->tick_timer, TICK_INTERVAL);
-    regions_sweep(transport);
+    regions_close_retired(transport);
     for (unsigned i = 0; i < transport->rail_count; i++)
         rail_tick(&transport->rails[i]);
     for (unsigned i = 0; i < transport->adapter_count; i++)
@@ -260,7 +260,7 @@ size_t transport_close(struct transport *transport)
         conns_destroy_closed(&transport->adapters[i], true);
     while ((peer = LIST_FIRST(&transport->peers)))
         endpoint_destroy(endpoint_of(peer));
-    regions_sweep(transport);
+    regions_close_retired(transport);
     for (unsigned i = 0; i < transport->adapter_count; i++)
         adapter_close(&transport->adapters[i]);
     cm_stop(transport);

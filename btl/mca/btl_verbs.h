@@ -16,7 +16,6 @@ struct verbs_state {
     unsigned session; /* counts from 1 the times that Open MPI has started the component */
     pthread_mutex_t lock;
     struct pool descriptors, operations, lazy_endpoints;
-    mca_rcache_base_module_t *rcache;
     mca_btl_base_module_error_cb_fn_t error_callback;
     struct async_base base;
     struct config config;
@@ -38,7 +37,7 @@ static inline void verbs_unlock(void)
         pthread_mutex_unlock(&verbs.lock);
 }
 
-/* Open MPI holds tickets, so that a peer costs next to nothing until it is used. */
+/* Open MPI holds lazy endpoints, so that a peer costs next to nothing until it is used. */
 static inline struct lazy_endpoint *lazy_of(struct mca_btl_base_endpoint_t *endpoint)
 {
     return (struct lazy_endpoint *)endpoint;
@@ -78,19 +77,10 @@ bool verbs_start(const struct survey *survey);
 void verbs_messages_init(void);
 void verbs_receive(struct endpoint *from, uint8_t tag, void *payload, size_t length, void *context);
 
-/* rdma.c: puts, gets, atomics and the registration cache */
+/* rdma.c: puts, gets and atomics */
 void verbs_rdma_init(void);
-bool verbs_rcache_open(void);
-void verbs_rcache_close(void);
-void verbs_reclaim(void *context);
 
-/* hooks.c: whether the cache hears of released memory. */
-void verbs_hooks_start(void);
-/* Before each lookup: empties the cache if it cannot be trusted. */
-void verbs_hooks_check(void);
-void verbs_hooks_stop(void);
-
-/* osc_faults.c */
+/* workarounds/osc_rdma.c */
 #define OSC_EXCLUSIVE_LOCK (UINT64_C(1) << 63)
 struct transfer;
 /* Whether we must serve a swap that comes without a handle. */

@@ -3,6 +3,8 @@
 
 #include <dlfcn.h>
 
+#include "btl/mca/memory/memory.h"
+
 struct verbs_state verbs = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* ompi_info runs only this, so it touches no device. */
@@ -17,6 +19,7 @@ static int register_parameters(void)
     }
     verbs_messages_init();
     verbs_rdma_init();
+    verbs_memory_init();
     verbs_parameters_register();
     verbs_pvars_register();
     return OPAL_SUCCESS;

@@ -12,12 +12,13 @@ if ompi.version().version_compare('>=5')
   component_arguments += ['-idirafter', meson.current_source_dir() / 'openmpi5']
 endif
 
+subdir('memory')
+
 component_dir = get_option('libdir') / 'btl-verbs'
 component = shared_module(
   'mca_btl_verbs',
   files(
     'component.c',
-    'memory/hooks.c',
     'messages.c',
     'modex.c',
     'module.c',
@@ -27,6 +28,7 @@ component = shared_module(
     'rdma.c',
     'report.c',
   ),
+  memory_sources,
   name_prefix: '',
   c_args: component_arguments,
   dependencies: [transport, open_pal],

@@ -1,7 +1,7 @@
 /* Sending and receiving for Open MPI. Nothing is ever refused: what cannot go now is queued. */
 #include "btl/mca/btl_verbs.h"
 
-#include "btl/message/send.h"
+#include "btl/transport_inline.h"
 
 struct descriptor {
     mca_btl_base_descriptor_t base;
@@ -17,7 +17,7 @@ static NOINLINE void receive_with_care(struct endpoint *from, uint8_t tag,
         !mca_btl_base_active_message_trigger[tag].cbfunc)
         return;
     verbs_unlock();
-    compat_deliver(&verbs_module, to_btl(&from->lazy), tag, segment);
+    compat_deliver(&verbs_module, to_btl(endpoint_as_lazy(from)), tag, segment);
     verbs_lock();
 }
 
@@ -30,7 +30,7 @@ void verbs_receive(struct endpoint *from, uint8_t tag, void *payload, size_t len
         unlikely(!mca_btl_base_active_message_trigger[tag].cbfunc))
         receive_with_care(from, tag, &segment);
     else
-        compat_deliver(&verbs_module, to_btl(&from->lazy), tag, &segment);
+        compat_deliver(&verbs_module, to_btl(endpoint_as_lazy(from)), tag, &segment);
 }
 
 static mca_btl_base_descriptor_t *allocate(mca_btl_base_module_t *module UNUSED,
@@ -186,7 +186,7 @@ static NOINLINE int sendi_in_general(mca_btl_base_module_t *module,
     verbs_lock();
     struct send_buffer *buffer = send_reserve(from_btl(endpoint), length);
     if (buffer) {
-        fill(buffer->data, header, header_size, convertor, payload_size);
+        fill(send_buffer_data(buffer), header, header_size, convertor, payload_size);
         send_commit(from_btl(endpoint), buffer, length, tag);
     }
     verbs_unlock();
@@ -212,7 +212,7 @@ static int sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *
                                 order, flags, tag, descriptor);
 
     struct send_buffer *buffer = send_reserve_fast(peer);
-    char *data = buffer->data;
+    char *data = send_buffer_data(buffer);
     copy_short(data, header, header_size);
     copy_short(data + header_size, payload, payload_size);
     send_commit_fast(peer, buffer, length, tag);

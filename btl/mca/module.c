@@ -3,7 +3,7 @@
 
 #include <sched.h>
 
-#include "btl/rma/transfer.h"
+#include "btl/mca/memory/memory.h"
 
 /* For acknowledgements at the end. It passes only if a peer is unreachable or outside MPI. */
 #define LINGER_LIMIT (10 * SECOND)

@@ -1,8 +1,6 @@
 /* The MCA parameters: ours, the standard limits of a BTL, and what users still set for openib. */
 #include "btl/mca/btl_verbs.h"
 
-#include "btl/device/send_buffer.h"
-
 /* All are strings to Open MPI, so that our own parser decides what they may look like. */
 static char *values[CONFIG_PARAMETER_COUNT];
 static int indices[CONFIG_PARAMETER_COUNT];

@@ -1,8 +1,6 @@
 /* The counters, as MPI_T performance variables. */
 #include "btl/mca/btl_verbs.h"
 
-#include "btl/engine/stats.h"
-
 /* A variable's context points into this, at its counter or, after those, at its rail. */
 static char variables[COUNTER_COUNT + MAX_RAILS];
 

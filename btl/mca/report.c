@@ -7,8 +7,6 @@
 #include <stdarg.h>
 #include <unistd.h>
 
-#include "btl/engine/stats.h"
-
 static bool is_holding;
 static char held[8 * LOG_TEXT_SIZE];
 

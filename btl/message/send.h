@@ -11,35 +11,6 @@
 
 #include "btl/conn/conn.h"
 
-/* A message of any length that waits its turn if it must. The caller owns the structure. */
-struct send_request {
-    void *data; /* from send_prepare, for the caller to fill */
-    size_t length;
-    uint8_t tag;
-    bool keep_data; /* the caller will use `data` again after the send */
-    /* Called only if send_start returned false. `error` is 0 or an errno. */
-    void (*done)(struct send_request *send, int error);
-
-    uint8_t kind;
-    size_t sent;
-    struct send_buffer *buffer; /* that holds `data`, unless the heap does */
-    STAILQ_ENTRY(send_request) entry;
-};
-
-/* Finds room for `length` bytes; `length` may shrink afterwards. False means no memory. */
-bool send_prepare(struct endpoint *endpoint, struct send_request *send, size_t length);
-/* Returns true if the message is complete already. */
-bool send_start(struct endpoint *endpoint, struct send_request *send);
-/* When the caller has finished with it, sent or not. */
-void send_release(struct send_request *send);
-
-/*
- * Sending at once or not at all: a buffer to fill, or NULL; then the commit, with no other call to
- * the transport between. The _fast pair serves only the commonest case.
- */
-struct send_buffer *send_reserve(struct endpoint *endpoint, size_t length);
-void send_commit(struct endpoint *endpoint, struct send_buffer *buffer, size_t length, uint8_t tag);
-
 static ALWAYS_INLINE bool send_is_fast(const struct endpoint *endpoint, size_t length)
 {
     return endpoint->fast_sends_left > 0 && length <= endpoint->primary_conn->fast_payload &&
@@ -108,8 +79,6 @@ static ALWAYS_INLINE void send_commit_fast(struct endpoint *endpoint, struct sen
 
 /* In the stream, so exactly once and in order. Its data, if any, fits one message. */
 void send_control(struct endpoint *endpoint, const struct control *control);
-/* The longest payload that one message to this peer can have. */
-size_t send_payload_limit(const struct endpoint *endpoint);
 /* Posts what waits, as far as credits, slots and buffers go. */
 void send_flush(struct endpoint *endpoint);
 /* Whatever is not acknowledged is replayed there. */

@@ -1,7 +1,7 @@
 #include "btl/pingpong/feature.h"
 
 #include "async/apm.h"
-#include "btl/device/qp.h"
+#include "btl/transport.h"
 
 const struct feature_name *feature_name(enum feature feature)
 {
@@ -14,41 +14,11 @@ const struct feature_name *feature_name(enum feature feature)
     return &names[feature];
 }
 
-static bool connect_to_itself(struct ibv_qp *qp, const struct surveyed_port *port)
-{
-    const struct port_gid *gid = &port->port.gids[0];
-    const struct qp_connect_attr link = {
-        .path = {.grh = {.dgid = gid->gid.value, .sgid_index = gid->index, .hop_limit = 1},
-                 .dlid = port->port.attributes.lid,
-                 .is_global = true,
-                 .port_num = port->number},
-        .remote_qpn = qp->qp_num,
-        .mtu = IBV_MTU_256,
-    };
-
-    return qp_init(qp, port->number, port->port.pkey_index, false) == 0 &&
-           qp_connect(qp, &link) == 0;
-}
-
-/* mlx5 answers only for a queue pair that is ready to send. */
 static enum presence places_in_order(struct ibv_context *context, const struct surveyed_port *port)
 {
-    struct ibv_pd *pd = ibv_alloc_pd(context);
-    struct ibv_cq *cq = pd ? ibv_create_cq(context, 2, NULL, NULL, 0) : NULL;
-    struct ibv_qp_init_attr wanted = {
-        .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC};
-    struct ibv_qp *qp = cq ? ibv_create_qp(pd, &wanted) : NULL;
-    enum presence answer = PRESENCE_UNKNOWN;
+    int answer = port_places_in_order(context, port);
 
-    if (qp && connect_to_itself(qp, port))
-        answer = ibv_query_qp_data_in_order(qp, IBV_WR_RDMA_WRITE, 0) == 1;
-    if (qp)
-        ibv_destroy_qp(qp);
-    if (cq)
-        ibv_destroy_cq(cq);
-    if (pd)
-        ibv_dealloc_pd(pd);
-    return answer;
+    return answer < 0 ? PRESENCE_UNKNOWN : (enum presence)answer;
 }
 
 void features_find(struct ibv_context *context, const struct surveyed_port *port,

@@ -10,7 +10,7 @@
 #define BTL_PINGPONG_PARCEL_H
 
 #include "btl/pingpong/host.h"
-#include "btl/wire/wire.h"
+#include "btl/transport.h"
 #include "common/stream_frame.h"
 
 enum parcel_type {

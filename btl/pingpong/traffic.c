@@ -7,8 +7,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "btl/message/send.h"
 #include "btl/pingpong/text.h"
+#include "btl/transport_inline.h"
 
 bool traffic_fail(struct traffic *traffic, enum cause cause, const char *format, ...)
 {
@@ -120,16 +120,15 @@ static bool open_transport(struct traffic *traffic, const struct survey *survey,
 /* The transport would quietly copy instead. */
 static void check_pinned(struct traffic *traffic, const struct survey *survey)
 {
-    unsigned wanted = 0, pinned = 0;
+    unsigned wanted = 0;
 
     for (unsigned i = 0; i < survey->rail_count; i++) {
         const struct surveyed_port *port = &survey->ports[i];
 
         wanted += survey_is_first_of_device(survey, i) && port->verdict == PORT_USED &&
                   port->locality.is_near;
-        pinned += traffic->region->mrs[i] != NULL;
     }
-    if (pinned >= wanted)
+    if (region_mr_count(traffic->region) >= wanted)
         return;
     traffic->caveat.cause = cause_of_shortage(survey, UINT64_MAX);
     text_append(traffic->caveat.text, SAW_SIZE,
@@ -181,7 +180,7 @@ void traffic_whereabouts(const struct traffic *traffic, struct whereabouts *ours
 {
     ours->address_length = transport_address(traffic->transport, ours->address);
     ours->buffer = (uintptr_t)traffic->buffer;
-    ours->handle = traffic->region->handle;
+    ours->handle = *region_handle(traffic->region);
 }
 
 bool traffic_meet(struct traffic *traffic, const struct whereabouts *peer)
@@ -271,14 +270,14 @@ static bool send_part(struct traffic *traffic, enum tag tag, const void *data, s
 
     if (send_is_fast(endpoint, size)) {
         buffer = send_reserve_fast(endpoint);
-        memcpy(buffer->data, data, size);
+        memcpy(send_buffer_data(buffer), data, size);
         send_commit_fast(endpoint, buffer, size, tag);
         return true;
     }
     while (!(buffer = send_reserve(endpoint, size)))
         if (!traffic_step(traffic))
             return false;
-    memcpy(buffer->data, data, size);
+    memcpy(send_buffer_data(buffer), data, size);
     send_commit(endpoint, buffer, size, tag);
     step_forwards(traffic);
     return true;

@@ -3,7 +3,7 @@
 #define BTL_PINGPONG_TRAFFIC_H
 
 #include "btl/pingpong/tool.h"
-#include "btl/rma/transfer.h"
+#include "btl/transport.h"
 
 enum { TRAFFIC_WINDOW = 64 };
 

@@ -4,33 +4,6 @@
 
 #include "btl/conn/conn.h"
 
-enum transfer_kind { TRANSFER_PUT, TRANSFER_GET, TRANSFER_FETCH_ADD, TRANSFER_COMPARE_SWAP };
-
-/* The caller owns it and fills the first part. Transfers are not ordered, among themselves or with
- * messages. */
-struct transfer {
-    enum transfer_kind kind;
-    void *local;           /* an atomic's old value goes here, in the host's byte order */
-    struct region *region; /* that holds `local`; without one the data goes inline or by message */
-    uint64_t remote;
-    size_t length;             /* 8 for an atomic */
-    uint64_t operand, compare; /* to add or to store, and what to compare with */
-    struct region_handle handle;
-    /* The data has arrived, if `error` is 0. */
-    void (*done)(struct transfer *transfer, int error);
-
-    size_t unfinished;
-    int error;
-    STAILQ_ENTRY(transfer) entry;
-};
-
-/* False means no memory, and no callback. */
-bool transfer_start(struct endpoint *endpoint, struct transfer *transfer);
-/* The longest put that needs no region on any adapter. */
-size_t transfer_inline_limit(const struct transport *transport);
-
-/* The rest is for the transport itself. */
-
 struct rdma_frag {
     STAILQ_ENTRY(rdma_frag) entry;
     struct transfer *transfer;

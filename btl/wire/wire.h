@@ -7,18 +7,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/port.h"
-#include "common/survey.h"
+#include "btl/transport.h"
 
 enum {
-    WIRE_VERSION = 1,
     WIRE_ALIGNMENT = 8,
     WIRE_MAX_PACKET = 256,      /* the smallest MTU */
     WIRE_MAX_PRIVATE_DATA = 64, /* InfiniBand's rdma_cm carries 56 bytes, and needs no landmark */
-    WIRE_MAX_ADDRESS = 1280,
     WIRE_MAX_CONTROL = 128,
-    WIRE_MAX_KEY = 48,
-    WIRE_MIN_RECEIVE_SIZE = 1024,
     WIRE_MAX_WINDOW = 1024,
     WIRE_MAX_LID_OFFSET = 3,
 };
@@ -46,14 +41,6 @@ static inline size_t wire_length(size_t payload)
 {
     return align_up(payload, WIRE_ALIGNMENT) + sizeof(struct trailer);
 }
-
-/* What a peer needs to reach registered memory. */
-struct region_handle {
-    __le64 key;
-    __le64 atomic_adapter; /* its index plus one; 0: atomics go by message */
-    /* The adapter's generation above its rkey, or 0. One word, so that no copy sees half. */
-    __le64 rkeys[MAX_RAILS];
-};
 
 enum rail_flag {
     RAIL_WORKS = 1,

@@ -9,7 +9,6 @@
 
 #include <cmocka.h>
 
-#include "btl/engine/stats.h"
 #include "btl/message/send.h"
 #include "btl/rma/transfer.h"
 #include "test/softib/softib.h"

@@ -3,7 +3,7 @@
  * patches the C library for that, but so do UCX and libfabric, and the last patch wins. UCX does it
  * on being loaded, and keeps sbrk, which Open MPI never patches.
  */
-#include "btl/mca/btl_verbs.h"
+#include "btl/mca/memory/memory.h"
 
 #include <dlfcn.h>
 #include <opal/memoryhooks/memory.h>
@@ -40,7 +40,7 @@ static void note_release(void *address, size_t length UNUSED, void *argument UNU
 static void ucx_released(int type UNUSED, struct ucx_event *event, void *argument UNUSED)
 {
     if (event->length > 0)
-        verbs.rcache->rcache_invalidate_range(verbs.rcache, event->address, event->length);
+        verbs_rcache->rcache_invalidate_range(verbs_rcache, event->address, event->length);
     note_release(event->address, event->length, NULL, true);
 }
 
@@ -72,7 +72,7 @@ static bool releases_are_heard(void)
 
 static void empty_cache(void)
 {
-    while (verbs.rcache->rcache_evict(verbs.rcache))
+    while (verbs_rcache->rcache_evict(verbs_rcache))
         continue;
 }
 

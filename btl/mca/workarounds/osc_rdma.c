@@ -4,8 +4,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "btl/rma/transfer.h"
-
 static bool is_private_page(uint64_t address)
 {
     const uint64_t shared = UINT64_C(1) << 61;

@@ -1,0 +1,35 @@
+/* The user's memory: registering it for Open MPI, and caching the registrations. */
+#ifndef BTL_MCA_MEMORY_MEMORY_H
+#define BTL_MCA_MEMORY_MEMORY_H
+
+#include "btl/mca/btl_verbs.h"
+
+#pragma GCC visibility push(hidden)
+
+extern mca_rcache_base_module_t *verbs_rcache;
+
+static inline struct region *region_of(mca_btl_base_registration_handle_t *handle)
+{
+    return handle ? region_of_handle((struct region_handle *)handle) : NULL;
+}
+
+static inline mca_btl_base_registration_handle_t *handle_of(struct region *region)
+{
+    return region ? (mca_btl_base_registration_handle_t *)region_handle(region) : NULL;
+}
+
+/* Adds its functions to the module, after verbs_rdma_init has. */
+void verbs_memory_init(void);
+bool verbs_rcache_open(void);
+void verbs_rcache_close(void);
+void verbs_reclaim(void *context);
+
+/* hooks.c: whether the cache hears of released memory. */
+void verbs_hooks_start(void);
+/* Before each lookup: empties the cache if it cannot be trusted. */
+void verbs_hooks_check(void);
+void verbs_hooks_stop(void);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,1 @@
+memory_sources = files('hooks.c', 'rcache.c')
