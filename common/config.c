@@ -87,6 +87,9 @@ static const char *parse_value(const struct config_parameter *parameter, const c
     case CONFIG_SUBNETS:
         return parse_subnets(text, field);
     case CONFIG_AUTO_ON_OFF:
+        /* rings=16 reads as a count, and must not force on what the adapter may not support. */
+        if (!parse_number(text, &value) && value > 1)
+            return "it is a switch, not a count";
         if (parse_boolean(text, &enabled))
             break;
         *number = enabled ? RINGS_ON : RINGS_OFF;

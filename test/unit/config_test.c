@@ -56,6 +56,23 @@ static void every_wrong_value_is_named_with_what_to_write(UNUSED void **state)
     assert_null(strchr(said, '\033'));
 }
 
+static void a_count_does_not_force_a_feature_on(UNUSED void **state)
+{
+    static const char *const counts[] = {"2", "16", " 0x10 ", "4294967295", "4294967296", "-1"};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(counts); i++) {
+        assert_false(LOAD("btl_verbs_rings", counts[i]));
+        assert_int_equal(config.rings, RINGS_AUTO);
+        assert_non_null(strstr(said, counts[i]));
+        assert_non_null(strstr(said, "Write auto|on|off."));
+    }
+    assert_true(LOAD("btl_verbs_rings", "1") && config.rings == RINGS_ON);
+    assert_true(LOAD("btl_verbs_rings", " On") && config.rings == RINGS_ON);
+    assert_true(LOAD("btl_verbs_rings", "0") && config.rings == RINGS_OFF);
+    /* Plain booleans follow Open MPI, whose users write verbose=100. */
+    assert_true(LOAD("btl_verbs_verbose", "100") && config.verbose);
+}
+
 static void include_and_exclude_contradict(UNUSED void **state)
 {
     assert_false(LOAD("btl_verbs_if_include", "a", "btl_verbs_if_exclude", "b"));
@@ -118,6 +135,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(defaults_are_valid_and_blank_means_unset),
         cmocka_unit_test(every_wrong_value_is_named_with_what_to_write),
+        cmocka_unit_test(a_count_does_not_force_a_feature_on),
         cmocka_unit_test(include_and_exclude_contradict),
         cmocka_unit_test(openib_settings_apply_unless_overridden),
         cmocka_unit_test(receive_queues_as_sites_write_them),
