@@ -137,8 +137,7 @@ bool config_set(void *config, const struct config_parameter *parameter, const ch
 
 static void set_defaults(struct config *config)
 {
-    /* 220 inline bytes fill a 256-byte request on mlx5; receivers not ready are retried after
-     * 0.64 ms. */
+    /* 220 inline bytes fill a 256-byte WQE on mlx5. RNR timer code 12 means 0.64 ms. */
     *config = (struct config){.allow_infiniband = true,
                               .warn_nonexistent = true,
                               .max_inline = 220,

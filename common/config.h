@@ -24,13 +24,13 @@ struct config {
     uint32_t gid_index, pkey, service_level, traffic_class;
     uint32_t timeout;
     uint32_t no_port_timeout, peer_timeout; /* seconds; 0 is no limit */
-    /* Only btl_openib_* settings change these. */
+    /* The fields below have no btl_verbs_* parameter: only btl_openib_* settings change them. */
     bool allow_infiniband, warn_nonexistent;
     uint32_t max_inline, min_rnr_timer;
-    uint32_t openib_eager_limit, openib_flags; /* or CONFIG_AUTO */
+    uint32_t openib_eager_limit, openib_flags; /* CONFIG_AUTO if not set */
 };
 
-/* Whichever of if_include and if_exclude is in force. */
+/* Returns if_include or if_exclude, whichever is set. The list is empty if neither is. */
 static inline const struct interface_list *config_interfaces(const struct config *config)
 {
     return config->if_include.count ? &config->if_include : &config->if_exclude;
@@ -47,19 +47,19 @@ enum config_type {
 };
 
 struct config_parameter {
-    const char *name; /* after btl_verbs_ */
+    const char *name; /* without the prefix btl_verbs_ */
     enum config_type type;
-    uint32_t largest;
-    size_t offset;
-    const char *initial; /* NULL: empty */
-    const char *form;    /* what to write; for CONFIG_CHOICE, the choices */
+    uint32_t largest;    /* the upper limit of a number */
+    size_t offset;       /* of the field in struct config */
+    const char *initial; /* the default, as a user would write it; NULL for an empty list */
+    const char *form;    /* what an error tells the user to write; for CONFIG_CHOICE, "a|b|c" */
     const char *help;
 };
 
 enum { CONFIG_PARAMETER_COUNT = 18 };
 extern const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT];
 
-/* Gives the user's text for a parameter's full name, or NULL where it was not set. */
+/* Returns the user's value for a parameter's full name, or NULL if the user set none. */
 typedef const char *config_lookup(void *context, const char *name);
 
 /*
@@ -68,15 +68,17 @@ typedef const char *config_lookup(void *context, const char *name);
  */
 bool config_load(struct config *config, config_lookup *lookup, void *context,
                  const struct log *log);
-/* The lookup for a program without Open MPI: OMPI_MCA_<name> in the environment. */
+/* A config_lookup for programs without Open MPI: reads OMPI_MCA_<name> from the environment. */
 const char *config_from_environment(void *context, const char *name);
 
-/* Sets one parameter, at its offset in `config`. A complaint names it `spelled`, as the user did.
+/*
+ * Parses `text` into the field at the parameter's offset in `config`. Returns false after logging a
+ * wrong value, under the name that the user wrote: `spelled`.
  */
 bool config_set(void *config, const struct config_parameter *parameter, const char *spelled,
                 const char *text, const struct log *log);
 const struct config_parameter *config_find(const char *name);
-/* Logs that the setting is wrong and what to write, and returns false. */
+/* Logs why a value is wrong (`problem`) and what to write instead (`form`). Returns false. */
 bool config_reject(const struct log *log, const char *spelled, const char *text,
                    const char *problem, const char *form);
 

@@ -8,7 +8,7 @@ struct reader {
     config_lookup *lookup;
     void *context;
     const struct log *log;
-    char name[PARSE_MAX_ITEM]; /* of the setting last read */
+    char name[PARSE_MAX_ITEM]; /* the full name of the setting last read, for messages */
     bool valid;
 };
 
@@ -22,7 +22,7 @@ static const char *read_setting(struct reader *reader, const char *component, co
 
 static bool is_overridden(struct reader *reader, const char *ours)
 {
-    /* Either of our lists replaces both of openib's, or the two would contradict each other. */
+    /* Our if_include or if_exclude overrides both of openib's: only one list may be in force. */
     if (strncmp(ours, "if_", 3) == 0)
         return read_setting(reader, "verbs", "if_include") ||
                read_setting(reader, "verbs", "if_exclude");
@@ -53,7 +53,7 @@ static void load_renamed(struct reader *reader, struct config *config)
     }
 }
 
-/* openib writes -1 for "decide for me". Returns whether a value was read. */
+/* Returns whether `field` was set. In openib, -1 means "automatic", so -1 keeps our default. */
 static bool load_value(struct reader *reader, const char *name, enum config_type type,
                        uint32_t largest, const char *form, void *field)
 {
@@ -122,7 +122,7 @@ static const char *parse_flag(char *item, void *result)
 {
     uint32_t value;
 
-    /* Names other than the first three stand for nothing that we have. */
+    /* send, put and get are bits 0 to 2. Other BTL flags are accepted by name, and ignored. */
     if (!parse_number(item, &value))
         *(unsigned *)result |= value;
     else if (!parse_choice(item, "send|put|get", &value))
@@ -181,7 +181,7 @@ bool openib_load(struct config *config, config_lookup *lookup, void *context, co
     load_renamed(&reader, config);
     load_switch(&reader, "allow_ib", &config->allow_infiniband);
     load_switch(&reader, "warn_nonexistent_if", &config->warn_nonexistent);
-    /* Asking openib for rings never meant accepting wrong data, so 1 stays `auto`. */
+    /* use_eager_rdma=1 leaves rings=auto, as rings=on can corrupt data on some adapters. */
     if (load_switch(&reader, "use_eager_rdma", &use_rings) && !use_rings)
         config->rings = RINGS_OFF;
     load_value(&reader, "max_inline_data", CONFIG_NUMBER, UINT16_MAX, "a number of bytes",
@@ -190,7 +190,7 @@ bool openib_load(struct config *config, config_lookup *lookup, void *context, co
     load_value(&reader, "eager_limit", CONFIG_NUMBER, INT32_MAX, "a number of bytes",
                &config->openib_eager_limit);
     load_flags(&reader, config);
-    /* Only checked: receive queues size themselves. */
+    /* receive_queues is checked for syntax only: the transport sizes its own receive queues. */
     load_list(&reader, "receive_queues", ":", parse_queue, "queues such as S,65536,256,192,128");
     load_methods(&reader, config);
     load_unsupported(&reader);

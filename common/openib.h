@@ -4,7 +4,10 @@
 
 #include "common/config.h"
 
-/* Applies those that no btl_verbs_* parameter overrides. Returns false if one is malformed. */
+/*
+ * Applies each btl_openib_* setting that no btl_verbs_* parameter overrides. Returns false after
+ * logging each malformed value.
+ */
 bool openib_load(struct config *config, config_lookup *lookup, void *context,
                  const struct log *log);
 

@@ -8,7 +8,7 @@
 
 static const char spaces[] = " \t\r\n";
 
-/* Copies `length` bytes without the spaces around them. Returns false if they do not fit. */
+/* Copies `length` bytes without the spaces around them. Returns false if `word` is too small. */
 static bool trim(const char *text, size_t length, char word[PARSE_MAX_ITEM])
 {
     while (length > 0 && strchr(spaces, *text))

@@ -1,6 +1,7 @@
 /*
- * Values as people type them: in either letter case, with spaces around, lists with stray commas.
- * Each parser returns NULL, or a phrase that says what is wrong and leaves the result alone.
+ * Parsers for values as people type them: in either letter case, with spaces around, and with stray
+ * commas in lists. Each parser returns NULL on success. On failure it returns a phrase that says
+ * what is wrong, and leaves the result unchanged.
  */
 #ifndef COMMON_PARSE_H
 #define COMMON_PARSE_H
@@ -23,7 +24,7 @@ struct interface_list {
     struct interface_name items[PARSE_MAX_ITEMS];
 };
 
-/* IPv4 is mapped into IPv6, as it is in a GID. */
+/* An IPv4 subnet is stored mapped into IPv6 (::ffff:a.b.c.d), as in a RoCE GID. */
 struct subnet {
     struct in6_addr address;
     uint8_t prefix_length;
@@ -35,18 +36,20 @@ struct subnet_list {
 };
 
 bool parse_is_blank(const char *text);
+/* As in Open MPI: true, yes, on and the like, their opposites, or a number, where 0 is false. */
 const char *parse_boolean(const char *text, bool *result);
-/* Decimal, or hexadecimal after 0x. */
+/* A number is decimal, or hexadecimal after 0x. */
 const char *parse_number(const char *text, uint32_t *result);
-/* `choices` is "a|b|c"; the result is the position of the one named. */
+/* `choices` is "a|b|c"; the result is the position of the choice that `text` names. */
 const char *parse_choice(const char *text, const char *choices, uint32_t *result);
 const char *parse_interfaces(const char *text, struct interface_list *result);
 const char *parse_subnets(const char *text, struct subnet_list *result);
 
-/* Calls `parse` on each item of a list, trimmed, until one is wrong. Empty items are skipped. */
+/* Calls `parse` on each trimmed item of a list, until a call fails. Empty items are skipped. */
 const char *parse_list(const char *text, const char *separators,
                        const char *(*parse)(char *item, void *result), void *result);
 
+/* Returns whether the two addresses agree in their first `bits` bits. */
 bool same_prefix(const void *address, const void *other, unsigned bits);
 
 #endif
