@@ -82,6 +82,7 @@ softib_preload = shared_library(
 
 softib = executable(
   'softib',
+  'command/hosts.c',
   'command/inside.c',
   'command/main.c',
   'command/run.c',

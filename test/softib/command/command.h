@@ -2,7 +2,10 @@
 #ifndef SOFTIB_COMMAND_COMMAND_H
 #define SOFTIB_COMMAND_COMMAND_H
 
+#include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "test/softib/control.h"
 #include "test/softib/model/report.h"
@@ -17,9 +20,27 @@ void usage_error(const char *format, ...) PRINTF_LIKE(1) __attribute__((noreturn
 /* Joins with commas what one of the softib_*_name() functions gives. */
 const char *list_names(const char *(*name_at)(unsigned index));
 
+/* Exits with errno's message unless the action succeeded. */
+static inline void require(bool succeeded, const char *action)
+{
+    if (!succeeded) {
+        complain("cannot %s: %s", action, strerror(errno));
+        exit(EXIT_CANNOT_RUN);
+    }
+}
+
 /* run.c */
 
 int run_main(int argc, char **argv);
+
+/* hosts.c */
+
+/*
+ * Moves this process to host0 of a private network, and tells Open MPI of the other hosts, which it
+ * reaches through `program`. Where the system refuses, it says so and stays where it is.
+ */
+void hosts_separate(int hosts, const char *program);
+int on_main(int argc, char **argv);
 
 /* supervisor.c */
 

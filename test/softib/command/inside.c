@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "command.h"
+#include "test/softib/model/qp.h"
 
 /* The place of `word` among `choices`, which are written as "down|up". */
 static int choose(const char *word, const char *choices)
@@ -194,6 +195,16 @@ static int fail_call(char **words)
     return 0;
 }
 
+static uint64_t count_armed_qps(void)
+{
+    LOCK_UNTIL_RETURN();
+    uint64_t count = 0;
+
+    for (const struct qp *qp = object_first(OBJECT_QP); qp; qp = object_next(qp))
+        count += qp->state == IBV_QPS_RTS && qp->connection.migration == IBV_MIG_ARMED;
+    return count;
+}
+
 static int print_stats(UNUSED char **words)
 {
     struct softib_stats stats = softib_stats();
@@ -221,6 +232,7 @@ static int print_stats(UNUSED char **words)
         {"ahs", stats.ahs},
         {"xrcds", stats.xrcds},
         {"xrc_handles", stats.xrc_handles},
+        {"armed_qps", count_armed_qps()},
         {"registered_bytes", stats.registered_bytes},
     };
 

@@ -45,10 +45,12 @@ const char *list_names(const char *(*name_at)(unsigned index))
 static void print_usage(FILE *stream)
 {
     fputs("A software InfiniBand fabric for unchanged libibverbs programs.\n\n"
-          "  softib run [--hosts N] [--adapters N] [--ports N] [--lmc N] [--profile NAME]\n"
-          "             [--chaos SEED] [--chaos-rate N] [--chaos-faults LIST] -- COMMAND...\n"
+          "  softib run [--hosts N] [--separate-hosts] [--adapters N] [--ports N] [--lmc N]\n"
+          "             [--profile NAME] [--chaos SEED] [--chaos-rate N] [--chaos-faults LIST]\n"
+          "             -- COMMAND...\n"
           "  softib profiles\n\n"
-          "Inside a run, where PORT is like 0/softib0:1 and ADAPTER like 0/softib0:\n\n",
+          "Inside a run, where PORT is like 0/softib0:1 and ADAPTER like 0/softib0:\n\n"
+          "  softib on hostN COMMAND...\n",
           stream);
     inside_print_usage(stream);
 }
@@ -61,6 +63,8 @@ int main(int argc, char **argv)
     }
     if (strcmp(argv[1], "run") == 0)
         return run_main(argc - 1, argv + 1);
+    if (strcmp(argv[1], "on") == 0)
+        return on_main(argc - 1, argv + 1);
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
         print_usage(stdout);
     } else if (strcmp(argv[1], "--version") == 0) {

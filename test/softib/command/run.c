@@ -21,24 +21,17 @@
 
 struct options {
     struct softib_config config;
-    bool chaos;
+    bool separate_hosts, chaos;
     unsigned chaos_rate;
     const char *chaos_faults;
     char **command;
 };
 
-static void require(bool succeeded, const char *action)
-{
-    if (!succeeded) {
-        complain("cannot %s: %s", action, strerror(errno));
-        exit(EXIT_CANNOT_RUN);
-    }
-}
-
 static struct options parse_options(int argc, char **argv)
 {
     static const struct option known[] = {
         {"hosts", required_argument, NULL, 'h'},
+        {"separate-hosts", no_argument, NULL, 's'},
         {"adapters", required_argument, NULL, 'a'},
         {"ports", required_argument, NULL, 'p'},
         {"lmc", required_argument, NULL, 'l'},
@@ -55,6 +48,9 @@ static struct options parse_options(int argc, char **argv)
         switch (code) {
         case 'h':
             options.config.hosts = parse_number("--hosts", optarg, 1, MAX_HOSTS);
+            break;
+        case 's':
+            options.separate_hosts = true;
             break;
         case 'a':
             options.config.adapters = parse_number("--adapters", optarg, 1, MAX_ADAPTERS);
@@ -158,13 +154,10 @@ static void find_library(const char *directory, char *library)
     exit(EXIT_CANNOT_RUN);
 }
 
-static void prepare_environment(void)
+static void prepare_environment(const char *directory)
 {
-    char program[PATH_MAX], library[PATH_MAX];
-    const char *directory;
+    char library[PATH_MAX];
 
-    require(realpath("/proc/self/exe", program), "find the softib program");
-    directory = dirname(program);
     find_library(directory, library);
     if (strpbrk(library, " :")) {
         complain("LD_PRELOAD cannot name '%s', as it has a space or a colon", library);
@@ -247,14 +240,19 @@ int run_main(int argc, char **argv)
 {
     struct options options = parse_options(argc, argv);
     struct supervisor_fds fds;
+    char program[PATH_MAX];
     sigset_t signal_mask;
     pid_t command;
     int status;
 
+    require(realpath("/proc/self/exe", program), "find the softib program");
     fds.memory = create_fabric(&options);
+    /* This comes before the socket, whose abstract name belongs to one network namespace. */
+    if (options.separate_hosts)
+        hosts_separate(fabric->hosts, program);
     fds.listener = listen_for_processes();
     fds.signals = catch_signals(&signal_mask);
-    prepare_environment();
+    prepare_environment(dirname(program));
     /* Orphans come to us, so that they stay inside the run and end with it. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     command = start_command(options.command, &signal_mask);

@@ -106,6 +106,64 @@ other_users_are_turned_away() {
     grep 'belongs to another user' err
 }
 
+# place_ranks [WORD]... SOFTIB: five ranks say where they are, and how many ranks share their host.
+place_ranks() {
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 env -u MALLOC_PERTURB_ -u TMPDIR \
+        "$@" run --hosts 3 --separate-hosts -- mpirun -np 5 sh -c 'echo $OMPI_COMM_WORLD_RANK \
+            $(uname -n) $OMPI_COMM_WORLD_LOCAL_SIZE $(ibv_devinfo | grep port_lid)' >out 2>err
+}
+
+expect_separate_hosts() {
+    printf '%s port_lid: %s\n' '0 host0 2' 1 '1 host1 2' 2 '2 host2 1' 3 '3 host0 2' 1 \
+        '4 host1 2' 2 | diff - <(sort out)
+}
+
+need_user_namespaces() {
+    "$@" unshare --map-root-user --net true || skip 'needs user namespaces'
+}
+
+open_mpi_sees_separate_hosts() {
+    local name
+    [ "$(id -u)" = 0 ] || need_user_namespaces
+    name=$(uname -n)
+    place_ranks softib
+    expect_separate_hosts
+    [ "$(uname -n)" = "$name" ]
+}
+
+separate_hosts_need_no_privilege() {
+    local user=()
+    [ "$(id -u)" != 0 ] || ! "${as_nobody[@]}" true || user=("${as_nobody[@]}")
+    need_user_namespaces "${user[@]}"
+    install_copy
+    place_ranks HOME="$PWD" "${user[@]}" prefix/bin/softib
+    expect_separate_hosts
+}
+
+# The limit holds only within the user namespace that is made for it.
+refused_namespaces_leave_one_host() {
+    need_user_namespaces
+    place_ranks unshare --map-root-user \
+        sh -c 'echo 0 >/proc/sys/user/max_net_namespaces && exec "$@"' - softib
+    grep 'cannot make namespaces .*Open MPI will see one host' err
+    [ "$(grep -c "^[0-4] $(uname -n) 5 " out)" = 5 ]
+}
+
+use_remote_shell() {
+    [ "$(softib on host1 'echo $SOFTIB_HOST;' uname -n | xargs)" = '1 host1' ]
+    [ "$(uname -n)" = host0 ]
+    ends_with 7 softib on host1 exit 7
+    refuses "from 0 to 1, not '2'" on host2 true
+    refuses "'node1' is not a host" on node1 true
+    refuses 'usage: softib on' on host1
+}
+
+remote_shell_reaches_each_host() {
+    inside -- refuses 'separate-hosts' on host0 true
+    [ "$(id -u)" = 0 ] || need_user_namespaces
+    inside --hosts 2 --separate-hosts -- use_remote_shell
+}
+
 bad_options_are_explained() {
     refuses 'no option --host-count' run --host-count 2 -- true
     refuses "--hosts must be a number from 1 to 256, not '0'" run --hosts 0 -- true
@@ -317,4 +375,5 @@ run_cases exit_status_is_the_commands signals_are_passed_on nothing_is_left_behi
     other_users_are_turned_away bad_options_are_explained bad_faults_are_explained \
     host_follows_the_rank commands_change_the_port commands_break_a_connection commands_reach_xrc \
     events_are_dropped_and_delayed stats_count_and_forget_the_dead chaos_reports_its_faults \
-    every_profile_runs
+    every_profile_runs open_mpi_sees_separate_hosts separate_hosts_need_no_privilege \
+    refused_namespaces_leave_one_host remote_shell_reaches_each_host
