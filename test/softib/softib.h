@@ -70,7 +70,8 @@ uint64_t softib_steps(void);
 struct softib_stats {
     /* Since the fabric was created */
     uint64_t work_requests, receives, completions, bytes, rnrs, retries, migrations;
-    uint64_t faults; /* drawn by chaos */
+    uint64_t duplicates; /* requests that arrived with a PSN that had been used */
+    uint64_t faults;     /* drawn by chaos */
     uint64_t misuses;
     uint64_t orphans; /* objects that were still there when their context was closed */
     /* Alive now */
@@ -146,6 +147,14 @@ int softib_fail_object(int host, int adapter, enum softib_victim kind, unsigned 
 int softib_fail_qp(int host, int adapter, uint32_t qp_num);
 
 /* Faults of requests. Here RC includes XRC. */
+
+enum softib_loss { SOFTIB_LOSE_NOTHING, SOFTIB_LOSE_REQUESTS, SOFTIB_LOSE_REPLIES };
+
+/*
+ * Loses every RC request that leaves the port, or every reply to one, with no event. With replies
+ * lost, requests take effect and then time out. Requests from other ports, and UD, get through.
+ */
+int softib_set_loss(struct softib_port where, enum softib_loss loss);
 
 /* The next RC request to leave the port is carried out, and completes with RETRY_EXC_ERR. */
 int softib_fail_after_delivery(struct softib_port where);

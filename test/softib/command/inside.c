@@ -148,6 +148,11 @@ static int trap_request(char **words)
     return actions[choose(words[1], "delivered|late|spare")](parse_port(words[0]));
 }
 
+static int set_loss(char **words)
+{
+    return softib_set_loss(parse_port(words[0]), choose(words[1], "nothing|requests|replies"));
+}
+
 static int set_late(char **words)
 {
     bool hold = choose(words[0], "release|hold");
@@ -222,6 +227,7 @@ static int print_stats(UNUSED char **words)
         {"faults", stats.faults},
         {"misuses", stats.misuses},
         {"orphans", stats.orphans},
+        {"duplicates", stats.duplicates},
         {"contexts", stats.contexts},
         {"pds", stats.pds},
         {"mrs", stats.mrs},
@@ -260,6 +266,7 @@ static const struct command {
     {"subnet", 2, " PORT NUMBER", set_subnet},
     {"qp", 3, " ADAPTER QP_NUMBER error", break_qp},
     {"break", 3, " ADAPTER rc|ud|cq|srq|xrc-send|xrc-recv INDEX", break_object},
+    {"lose", 2, " PORT requests|replies|nothing", set_loss},
     {"request", 2, " PORT delivered|late|spare", trap_request},
     {"late", 1, " hold|release", set_late},
     {"datagrams", 3, " LOST_PERCENT REPEATED_PERCENT REORDERED_PERCENT", disturb_datagrams},

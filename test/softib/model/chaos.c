@@ -22,12 +22,14 @@ enum chaos_kind {
     CHAOS_LATE,
     CHAOS_DATAGRAMS,
     CHAOS_EVENTS,
+    CHAOS_REQUESTS,
+    CHAOS_REPLIES,
     CHAOS_KINDS,
 };
 
 static const char *const names[CHAOS_KINDS] = {
-    "port", "cable",     "route", "adapter",   "lid",    "gid",
-    "qp",   "delivered", "late",  "datagrams", "events",
+    "port",      "cable", "route",     "adapter", "lid",      "gid",     "qp",
+    "delivered", "late",  "datagrams", "events",  "requests", "replies",
 };
 
 const char *softib_chaos_name(unsigned index)
@@ -85,6 +87,10 @@ static int inject(enum chaos_kind kind, struct softib_port where, int detail)
         return softib_fail_after_delivery(where);
     case CHAOS_LATE:
         return softib_fail_before_delivery(where);
+    case CHAOS_REQUESTS:
+        return softib_set_loss(where, SOFTIB_LOSE_REQUESTS);
+    case CHAOS_REPLIES:
+        return softib_set_loss(where, SOFTIB_LOSE_REPLIES);
     case CHAOS_DATAGRAMS:
         return softib_disturb_datagrams(30, 30, 30);
     default:
@@ -119,6 +125,10 @@ void chaos_heal(const struct task *task)
     case CHAOS_LATE:
         softib_spare_next_request(where);
         softib_release_late_packets();
+        break;
+    case CHAOS_REQUESTS:
+    case CHAOS_REPLIES:
+        softib_set_loss(where, SOFTIB_LOSE_NOTHING);
         break;
     case CHAOS_DATAGRAMS:
         softib_disturb_datagrams(0, 0, 0);

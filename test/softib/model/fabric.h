@@ -39,6 +39,7 @@ struct port {
     uint16_t lid;
     bool up;
     enum softib_cut cable;
+    enum softib_loss loss;
     enum request_trap trap;
     enum ibv_mtu mtu;
     unsigned gid_changes, gid_moves;

@@ -237,6 +237,17 @@ int softib_fail_qp(int host, int adapter, uint32_t qp_num)
     return 0;
 }
 
+int softib_set_loss(struct softib_port where, enum softib_loss loss)
+{
+    LOCK_UNTIL_RETURN();
+    struct port *port = port_find(where);
+
+    if (!port || (unsigned)loss > SOFTIB_LOSE_REPLIES)
+        return EINVAL;
+    port->loss = loss;
+    return 0;
+}
+
 static int set_trap(struct softib_port where, enum request_trap trap)
 {
     LOCK_UNTIL_RETURN();

@@ -5,7 +5,7 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-enum { MAX_SGE = 30 };
+enum { MAX_SGE = 30, MAX_RD_ATOMIC = 16 };
 
 struct profile {
     uint32_t vendor_id, part_id;

@@ -15,6 +15,15 @@ enum stall {
     STALL_PLACING,
 };
 
+/* What a responder keeps of a read or atomic, to answer the same request a second time. */
+struct responder_resource {
+    enum ibv_wr_opcode opcode;
+    uint32_t psn, packets; /* no packets if the resource is unused */
+    uint32_t rkey;
+    uint64_t address, length;
+    uint64_t compare_add, swap, old_value;
+};
+
 /* All that a move to RESET forgets. */
 struct connection {
     struct path primary, alternate; /* UD uses the primary's port and P_Key */
@@ -30,6 +39,10 @@ struct connection {
     uint8_t retries, rnr_retries; /* spent on the first request */
     bool awaits_receive;
     uint64_t last_rnr_time, rnr_delay;
+
+    /* The last max_dest_rd_atomic reads and atomics that arrived, in a ring. */
+    uint8_t next_resource;
+    struct responder_resource resources[MAX_RD_ATOMIC];
 };
 
 struct qp {

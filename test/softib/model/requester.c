@@ -50,20 +50,27 @@ static bool launch(const struct qp *qp, uint64_t payload, struct packet *packet)
                       MIN(payload, mtu_bytes(connection->mtu)), &packet->header);
 }
 
+static struct port *port_of(const struct qp *qp)
+{
+    return adapter_port(qp->object.adapter, qp->connection.primary.address.port_num);
+}
+
 static struct attempt send_once(struct qp *qp, struct request *request, const struct span *data)
 {
     struct attempt attempt = {.verdict = VERDICT_DROPPED};
     bool fetches = is_fetch(request->opcode);
+    enum softib_loss loss = port_of(qp)->loss;
     struct packet packet, reply;
     struct qp *responder;
 
-    if (!launch(qp, fetches ? 0 : request->length, &packet))
+    if (loss == SOFTIB_LOSE_REQUESTS || !launch(qp, fetches ? 0 : request->length, &packet))
         return attempt;
     responder = rc_find_destination(&packet);
     if (!responder || !rc_admit(responder, &packet))
         return attempt;
     attempt.responder = responder;
-    attempt.answered = launch(responder, fetches ? request->length : 0, &reply) &&
+    attempt.answered = loss != SOFTIB_LOSE_REPLIES &&
+                       launch(responder, fetches ? request->length : 0, &reply) &&
                        rc_find_destination(&reply) == qp && rc_admit(qp, &reply);
     attempt.verdict =
         rc_respond(responder, &packet, request, fetches && !attempt.answered ? NULL : data);
@@ -147,16 +154,29 @@ void rc_wake(struct qp *qp)
     stall(qp, STALL_RNR, next_retry > now ? next_retry - now : 0);
 }
 
+/* Whether a request may leave while that many reads and atomics before it are unanswered. */
+static bool may_follow(const struct qp *qp, const struct request *request, unsigned fetches)
+{
+    if (request->length > fabric->profile.max_message ||
+        (is_atomic(request->opcode) && request->length != ATOMIC_SIZE))
+        return false;
+    if (fetches && (request->flags & IBV_SEND_FENCE))
+        return false;
+    return !is_fetch(request->opcode) || fetches < qp->connection.max_rd_atomic;
+}
+
 /* An adapter does not wait for one acknowledgement before it sends the next request. */
 static void wait_for_acknowledgement(struct qp *qp, struct request *request, struct attempt attempt)
 {
     uint8_t timeout = qp->connection.primary.timeout;
+    unsigned fetches = is_fetch(request->opcode);
     struct span data;
 
-    while (attempt.verdict == VERDICT_DONE && !is_fetch(request->opcode) &&
-           (request = queue_next(request)) && request->length <= fabric->profile.max_message &&
-           !send_resolve(qp, request, &data))
+    while (attempt.verdict == VERDICT_DONE && (request = queue_next(request)) &&
+           may_follow(qp, request, fetches) && !send_resolve(qp, request, &data)) {
         attempt = send_once(qp, request, &data);
+        fetches += is_fetch(request->opcode);
+    }
     stall(qp, STALL_TIMEOUT, timeout ? (uint64_t)TIMEOUT_UNIT << timeout : NEVER);
     if (attempt.responder)
         rc_fail_responder(attempt.responder, attempt.verdict);
@@ -178,7 +198,7 @@ static enum ibv_wc_status status_of(enum verdict verdict)
 
 static bool springs_trap(const struct qp *qp, enum request_trap trap)
 {
-    struct port *port = adapter_port(qp->object.adapter, qp->connection.primary.address.port_num);
+    struct port *port = port_of(qp);
 
     if (likely(port->trap != trap))
         return false;

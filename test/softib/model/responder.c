@@ -115,7 +115,8 @@ static enum verdict take_write(const struct packet *packet, struct request *requ
 }
 
 /* Atomic under the fabric's lock, and so not against the target's processor. */
-static int update_word(struct request *request, const struct span *target)
+static int update_word(const struct request *request, const struct span *target,
+                       uint64_t *old_value)
 {
     uint64_t word = 0;
     struct span value;
@@ -125,7 +126,7 @@ static int update_word(struct request *request, const struct span *target)
     error = span_copy(&value, 0, target, 0, sizeof(word));
     if (error)
         return error;
-    request->old_value = word;
+    *old_value = word;
     if (request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
         word += request->compare_add;
     else if (word == request->compare_add)
@@ -135,9 +136,8 @@ static int update_word(struct request *request, const struct span *target)
     return span_copy(target, 0, &value, 0, sizeof(word));
 }
 
-static int return_old_value(const struct request *request, const struct span *data)
+static int return_old_value(uint64_t word, const struct span *data)
 {
-    uint64_t word = request->old_value;
     struct span value;
 
     if (fabric->profile.swaps_atomic_replies)
@@ -151,7 +151,8 @@ static const char *find_invalid_access(const struct qp *qp, const struct packet 
 {
     if (!(qp->connection.access & access))
         return "the peer's qp_access_flags do not allow this operation";
-    if (is_fetch(request->opcode) && packet->reads_in_flight > qp->connection.max_dest_rd_atomic)
+    if (is_fetch(request->opcode) &&
+        MAX(packet->reads_in_flight, 1) > qp->connection.max_dest_rd_atomic)
         return "more reads and atomics are in flight than the peer's max_dest_rd_atomic";
     if (is_atomic(request->opcode) && request->remote_address % ATOMIC_SIZE)
         return "the target of an atomic must be aligned to 8 bytes";
@@ -159,7 +160,8 @@ static const char *find_invalid_access(const struct qp *qp, const struct packet 
 }
 
 static enum verdict access_memory(struct qp *qp, const struct srq *srq, const struct packet *packet,
-                                  struct request *request, const struct span *data)
+                                  struct request *request, const struct span *data,
+                                  uint64_t *old_value)
 {
     unsigned access = is_atomic(request->opcode)            ? IBV_ACCESS_REMOTE_ATOMIC
                       : request->opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ
@@ -180,8 +182,8 @@ static enum verdict access_memory(struct qp *qp, const struct srq *srq, const st
         return take_write(packet, request, &target, data);
     if (access == IBV_ACCESS_REMOTE_READ)
         return verdict_of_copy(packet, data ? span_copy(data, 0, &target, 0, request->length) : 0);
-    error = update_word(request, &target);
-    return verdict_of_copy(packet, error ? error : return_old_value(request, data));
+    error = update_word(request, &target, old_value);
+    return verdict_of_copy(packet, error ? error : return_old_value(*old_value, data));
 }
 
 /* Finds the SRQ, if any, that serves a request. Returns false if XRC names none that will do. */
@@ -203,18 +205,82 @@ struct receive_queue *rc_empty_queue(struct qp *qp, const struct request *reques
     return qp_receive_queue(qp, object_find(OBJECT_SRQ, qp->object.adapter, request->srq_number));
 }
 
-/* A repeated read is read again, and a repeated atomic gets its first answer. */
+/* Takes the place of the oldest resource, whether or not the requester has had that answer. */
+static void save_resource(struct connection *connection, const struct request *request,
+                          uint64_t old_value)
+{
+    connection->resources[connection->next_resource] = (struct responder_resource){
+        .opcode = request->opcode,
+        .psn = request->psn,
+        .packets = packet_count(request, connection->mtu),
+        .rkey = request->rkey,
+        .address = request->remote_address,
+        .length = request->length,
+        .compare_add = request->compare_add,
+        .swap = request->swap,
+        .old_value = old_value,
+    };
+    connection->next_resource = (connection->next_resource + 1) % connection->max_dest_rd_atomic;
+}
+
+static const struct responder_resource *find_resource(const struct connection *connection,
+                                                      uint32_t psn)
+{
+    for (int i = 0; i < connection->max_dest_rd_atomic; i++)
+        if (((psn - connection->resources[i].psn) & PSN_MASK) < connection->resources[i].packets)
+            return &connection->resources[i];
+    return NULL;
+}
+
+/* Memory is read again, but only within the range that the first read asked for. */
+static enum verdict repeat_read(struct qp *qp, const struct responder_resource *first,
+                                const struct packet *packet, struct request *request,
+                                const struct span *data)
+{
+    struct srq *srq;
+    uint64_t unused;
+
+    if (request->rkey != first->rkey || request->remote_address < first->address ||
+        request->remote_address + request->length > first->address + first->length)
+        return VERDICT_DROPPED;
+    if (!choose_srq(qp, packet, request, &srq))
+        return VERDICT_INVALID_SRQ;
+    return access_memory(qp, srq, packet, request, data, &unused);
+}
+
+/* An adapter goes by the PSN alone, so another atomic at that PSN gets the first one's result. */
+static enum verdict repeat_atomic(const struct responder_resource *first,
+                                  const struct packet *packet, const struct request *request,
+                                  const struct span *data)
+{
+    if (request->opcode != first->opcode || request->remote_address != first->address ||
+        request->compare_add != first->compare_add ||
+        (request->opcode == IBV_WR_ATOMIC_CMP_AND_SWP && request->swap != first->swap))
+        misuse("ibv_post_send",
+               "QP %#x to QP %#x: PSN %#x was used by a different atomic, whose result this one "
+               "gets without being executed",
+               packet->source_qpn, packet->dest_qpn, request->psn);
+    return verdict_of_copy(packet, return_old_value(first->old_value, data));
+}
+
+/* Answers a request whose PSN has been used. Nothing is written to the responder's memory. */
 static enum verdict answer_duplicate(struct qp *qp, const struct packet *packet,
                                      struct request *request, const struct span *data)
 {
-    struct srq *srq;
+    const struct connection *connection = &qp->connection;
+    const struct responder_resource *first = find_resource(connection, request->psn);
+    uint32_t behind = (connection->expected_psn - request->psn) & PSN_MASK;
 
-    if (request->opcode == IBV_WR_RDMA_READ)
-        return choose_srq(qp, packet, request, &srq) ? access_memory(qp, srq, packet, request, data)
-                                                     : VERDICT_INVALID_SRQ;
-    if (is_atomic(request->opcode))
-        return verdict_of_copy(packet, return_old_value(request, data));
-    return VERDICT_DONE;
+    fabric->stats.duplicates++;
+    if (!is_fetch(request->opcode))
+        return packet_count(request, packet->mtu) <= behind
+                   ? VERDICT_DONE
+                   : refuse(packet, VERDICT_INVALID_REQUEST,
+                            "the PSN that the peer expects falls in the middle of this message");
+    if (!first || is_atomic(first->opcode) != is_atomic(request->opcode))
+        return VERDICT_DROPPED;
+    return is_atomic(request->opcode) ? repeat_atomic(first, packet, request, data)
+                                      : repeat_read(qp, first, packet, request, data);
 }
 
 enum verdict rc_respond(struct qp *qp, const struct packet *packet, struct request *request,
@@ -223,6 +289,7 @@ enum verdict rc_respond(struct qp *qp, const struct packet *packet, struct reque
     struct connection *connection = &qp->connection;
     uint32_t ahead = (request->psn - connection->expected_psn) & PSN_MASK;
     bool needs_receive = is_send(request->opcode) || has_immediate(request->opcode);
+    uint64_t old_value = 0;
     enum verdict verdict;
     struct srq *srq;
 
@@ -239,9 +306,11 @@ enum verdict rc_respond(struct qp *qp, const struct packet *packet, struct reque
         return VERDICT_NOT_READY;
 
     verdict = is_send(request->opcode) ? take_send(qp, srq, packet, request, data)
-                                       : access_memory(qp, srq, packet, request, data);
+                                       : access_memory(qp, srq, packet, request, data, &old_value);
     if (verdict != VERDICT_DONE)
         return verdict;
+    if (is_fetch(request->opcode))
+        save_resource(connection, request, old_value);
     request->delivered = true;
     connection->expected_psn = psn_after(request, packet->mtu);
     fabric->stats.bytes += request->length;

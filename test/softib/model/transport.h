@@ -20,7 +20,7 @@ struct request {
     bool held;      /* copied into a late packet */
     int count;
     uint64_t wr_id, length, remote_address;
-    uint64_t compare_add, swap, old_value;
+    uint64_t compare_add, swap;
     struct ibv_sge entries[]; /* or the data itself, with IBV_SEND_INLINE */
 };
 
@@ -77,9 +77,15 @@ static inline bool has_immediate(enum ibv_wr_opcode opcode)
     return opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 }
 
+/* A request takes one PSN for each of its packets, and a read one for each of its response. */
+static inline uint32_t packet_count(const struct request *request, enum ibv_mtu mtu)
+{
+    return MAX(1, howmany(request->length, mtu_bytes(mtu)));
+}
+
 static inline uint32_t psn_after(const struct request *request, enum ibv_mtu mtu)
 {
-    return (request->psn + MAX(1, howmany(request->length, mtu_bytes(mtu)))) & PSN_MASK;
+    return (request->psn + packet_count(request, mtu)) & PSN_MASK;
 }
 
 /* send.c */

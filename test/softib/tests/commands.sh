@@ -266,6 +266,13 @@ fail_qp_by_number() {
     probe 'Work Request Flushed Error, lost'
 }
 
+lose_replies() {
+    softib lose 0/softib0:1 requests
+    softib lose 0/softib0:1 nothing
+    fault_gives "$1" lose 0/softib0:1 replies
+    stats_match ' duplicates=6 '
+}
+
 release_late_packet() {
     fault_gives "$@"
     [ "$(softib late release)" = delivered=1 ]
@@ -293,6 +300,8 @@ commands_break_a_connection() {
     "${fabric[@]}" fault_gives "$failed, lost" subnet 0/softib1:1 1
     "${fabric[@]}" fault_gives "$failed, lost" pkey 0/softib1:1 0 0x8001
     "${fabric[@]}" fault_gives "$failed, lost" break 0/softib1 rc 0
+    "${fabric[@]}" fault_gives "$failed, lost" lose 0/softib0:1 requests
+    "${fabric[@]}" lose_replies "$failed, arrived"
     "${fabric[@]}" fault_gives "$failed, arrived" request 0/softib0:1 delivered
     "${fabric[@]}" release_late_packet "$failed, lost" request 0/softib0:1 late
     "${fabric[@]}" hold_and_release "$failed, lost"

@@ -48,5 +48,6 @@ int main(int argc, char **argv)
         return 2;
     }
     device = argv[1];
-    return run_transfer_tests() + run_error_tests() + run_queue_tests() ? 1 : 0;
+    return run_transfer_tests() + run_error_tests() + run_queue_tests() + run_sequence_tests() ? 1
+                                                                                               : 0;
 }

@@ -22,5 +22,6 @@ void settle(void);
 int run_transfer_tests(void);
 int run_error_tests(void);
 int run_queue_tests(void);
+int run_sequence_tests(void);
 
 #endif

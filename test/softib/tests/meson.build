@@ -10,7 +10,7 @@ softib_peer = declare_dependency(
   dependencies: [ibverbs, cmocka],
 )
 
-foreach name : ['clock', 'faults', 'migration', 'profiles', 'strictness']
+foreach name : ['clock', 'faults', 'migration', 'profiles', 'resume', 'strictness']
   test(
     'softib-' + name,
     executable(
@@ -44,6 +44,7 @@ softib_conformance = executable(
   'conformance.c',
   'conformance_errors.c',
   'conformance_queues.c',
+  'conformance_sequence.c',
   'conformance_transfers.c',
   'real_time.c',
   dependencies: softib_peer,

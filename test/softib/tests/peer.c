@@ -167,12 +167,22 @@ void peer_connect(struct peer *one, struct peer *other)
         peer_start(other);
 }
 
+void peer_resume(struct peer *peer, uint32_t psn)
+{
+    require(peer_modify(peer, IBV_QPS_ERR, 0) == 0);
+    require(peer_modify(peer, IBV_QPS_RESET, 0) == 0);
+    peer_enter_init(peer);
+    peer->attr.sq_psn = psn % PSN_COUNT;
+    peer_start(peer);
+}
+
 struct ibv_qp_attr peer_query(const struct peer *peer)
 {
     struct ibv_qp_init_attr init;
     struct ibv_qp_attr attr;
 
-    require(ibv_query_qp(peer->qp, &attr, IBV_QP_STATE, &init) == 0);
+    require(ibv_query_qp(peer->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_RQ_PSN, &init) ==
+            0);
     return attr;
 }
 

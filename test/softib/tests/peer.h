@@ -31,6 +31,7 @@ enum {
     BUFFER_SIZE = 64 * KIB,
     QKEY = 0x11223344,
     FIRST_PSN = 0xfffffd, /* so that every test crosses the wrap */
+    PSN_COUNT = 1 << 24,
     GRH_BYTES = 40,
     REMOTE_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
     ALL_ACCESS = IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS,
@@ -89,6 +90,8 @@ int peer_modify(struct peer *peer, enum ibv_qp_state state, int mask);
 /* To RTR and on to RTS. */
 void peer_start(struct peer *peer);
 void peer_connect(struct peer *one, struct peer *other);
+/* Takes the QP through RESET and connects it as before, to send from `psn` on. */
+void peer_resume(struct peer *peer, uint32_t psn);
 struct ibv_qp_attr peer_query(const struct peer *peer);
 
 /* From the start of the peer's buffer to the start of the remote one. */
