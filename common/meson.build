@@ -24,4 +24,4 @@ common = declare_dependency(
   include_directories: top_include,
   dependencies: [ibverbs, rdmacm, hwloc, threads],
 )
-stream = declare_dependency(sources: files('stream.c', 'stream_frame.c'), dependencies: [common, libevent])
+stream = declare_dependency(sources: files('tcp_stream.c', 'tcp_stream_frame.c'), dependencies: [common, libevent])

@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "btl/pingpong/exercise.h"
-#include "btl/pingpong/probe.h"
-#include "btl/pingpong/soak.h"
+#include "btl/pingpong/diagnose/probe.h"
+#include "btl/pingpong/measure/soak.h"
+#include "btl/pingpong/measure/workload.h"
 
 #define RETRY_FOR (10 * SECOND)
 #define RETRY_PAUSE (100 * MILLISECOND)

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "btl/pingpong/client.h"
-#include "btl/pingpong/list.h"
+#include "btl/pingpong/diagnose/list.h"
 #include "btl/pingpong/server.h"
 
 static const char loopback[] = "127.0.0.1";

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "btl/pingpong/exercise.h"
-#include "btl/pingpong/soak.h"
-#include "btl/pingpong/text.h"
+#include "btl/pingpong/base/text.h"
+#include "btl/pingpong/measure/soak.h"
+#include "btl/pingpong/measure/workload.h"
 
 static const char serving[] = "serving the client";
 

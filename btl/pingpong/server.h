@@ -1,7 +1,7 @@
 #ifndef BTL_PINGPONG_SERVER_H
 #define BTL_PINGPONG_SERVER_H
 
-#include "btl/pingpong/tool.h"
+#include "btl/pingpong/control/tool.h"
 
 /*
  * Serves one client, or with --keep-serving one after another, and leaves the outcome in the

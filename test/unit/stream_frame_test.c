@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/stream_frame.h"
+#include "common/tcp_stream_frame.h"
 #include "test/unit/stream_fuzz.h"
 #include "test/unit/unit.h"
 

@@ -2,7 +2,7 @@
  * A libFuzzer target for the frame parser; stream_frame_test replays the corpus through it.
  *
  *   clang -I. -D_GNU_SOURCE -g -O1 -fsanitize=fuzzer,address,undefined -o fuzz \
- *       test/unit/stream_fuzz.c common/stream_frame.c -levent_core
+ *       test/unit/stream_fuzz.c common/tcp_stream_frame.c -levent_core
  *   mkdir found && ./fuzz -max_len=40000 -max_total_time=60 found test/unit/stream_corpus
  */
 #include "test/unit/stream_fuzz.h"
@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/stream_frame.h"
+#include "common/tcp_stream_frame.h"
 #include "common/util.h"
 
 static void require(bool condition)

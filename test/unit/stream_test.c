@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "async/base.h"
-#include "common/stream.h"
+#include "common/tcp_stream.h"
 #include "test/unit/unit.h"
 #include "test/unit/virtual_clock.h"
 

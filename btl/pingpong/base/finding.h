@@ -1,0 +1,73 @@
+/* What the tool can find wrong, and what it advises. */
+#ifndef BTL_PINGPONG_BASE_FINDING_H
+#define BTL_PINGPONG_BASE_FINDING_H
+
+#include "common/util.h"
+
+/* These are the exit codes, and those of a Nagios plug-in. */
+enum status { STATUS_HEALTHY, STATUS_DEGRADED, STATUS_FAILED, STATUS_MISUSE };
+
+/* The numbers cross the side channel: add new causes at the end. */
+enum cause {
+    CAUSE_NONE,
+    CAUSE_NO_DEVICE,
+    CAUSE_NO_PROVIDER,
+    CAUSE_NO_PERMISSION,
+    CAUSE_DEVICE_ERROR,
+    CAUSE_NO_PORT_SELECTED,
+    CAUSE_PORT_DOWN,
+    CAUSE_NO_SUBNET_MANAGER,
+    CAUSE_NO_ADDRESS,
+    CAUSE_LOCK_LIMIT,
+    CAUSE_NO_COMMON_GID,
+    CAUSE_NO_COMMON_SUBNET,
+    CAUSE_PKEY_MISMATCH,
+    CAUSE_DEAD_PATH,
+    CAUSE_PATH_MTU,
+    CAUSE_BAD_RAIL,
+    CAUSE_UNSTABLE_PATH,
+    CAUSE_WRONG_DATA,
+    CAUSE_WIRE_VERSION,
+    CAUSE_NOBODY_LISTENING,
+    CAUSE_SERVER_BUSY,
+    CAUSE_PEER_LOST,
+    CAUSE_BAD_PEER,
+    CAUSE_OVER_LIMIT,
+    CAUSE_SYSTEM_ERROR,
+    CAUSE_INTERRUPTED,
+    CAUSE_USAGE,
+    CAUSE_COUNT,
+};
+
+struct cause_text {
+    const char *name, *explanation, *fix;
+};
+
+enum side { SIDE_CLIENT, SIDE_SERVER, SIDE_COUNT };
+enum { MAX_FINDINGS = 16, SAW_SIZE = 360 };
+
+struct finding {
+    enum cause cause;
+    char step[160];
+    char saw[SIDE_COUNT][SAW_SIZE]; /* empty where that end has nothing to tell */
+};
+
+struct verdict {
+    enum status status;
+    unsigned count;
+    struct finding findings[MAX_FINDINGS];
+};
+
+const struct cause_text *cause_text(enum cause cause);
+const char *status_name(enum status status);
+const char *side_name(enum side side);
+
+/* Adds to what one end saw. */
+void finding_note(struct finding *finding, enum side side, const char *format, ...) PRINTF_LIKE(3);
+/* Makes the verdict at least as bad as `status`. */
+void verdict_add(struct verdict *verdict, enum status status, const struct finding *finding);
+/* Adds a finding that ends the run, seen by one end. */
+void verdict_fail(struct verdict *verdict, enum cause cause, const char *step, enum side side,
+                  const char *format, ...) PRINTF_LIKE(5);
+
+#endif

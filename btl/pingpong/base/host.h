@@ -1,0 +1,37 @@
+/* What one end tells the other about itself: the ports it wants to use, and what ails them. */
+#ifndef BTL_PINGPONG_BASE_HOST_H
+#define BTL_PINGPONG_BASE_HOST_H
+
+#include "btl/pingpong/base/finding.h"
+#include "common/survey.h"
+
+enum { HOST_MAX_PORTS = 32, HOST_NAME_SIZE = 72 };
+
+struct host_port {
+    char name[HOST_NAME_SIZE]; /* device:port; empty for a fault of the whole host */
+    enum cause cause;          /* CAUSE_NONE: it works, as far as this host can tell */
+    char state[SURVEY_REASON_SIZE];
+    uint32_t mtu, pkey, gid_count;
+    struct gid gids[PORT_MAX_GIDS];
+};
+
+struct host {
+    char name[HOST_NAME_SIZE];
+    uint64_t lock_limit;
+    unsigned port_count;
+    /* The working ones come first, each at its index in the survey. */
+    struct host_port ports[HOST_MAX_PORTS];
+};
+
+void host_describe(struct host *host, const struct survey *survey);
+unsigned host_working_ports(const struct host *host);
+/* Adds a finding for each fault that the host sees in itself. */
+void host_judge(const struct host *host, enum side side, struct verdict *verdict);
+
+struct host_name {
+    char text[HOST_NAME_SIZE];
+};
+struct host_name port_name(const struct surveyed_port *port);
+unsigned port_mtu(const struct surveyed_port *port);
+
+#endif

@@ -1,0 +1,24 @@
+/* Which port of the client to try with which of the server, and what their addresses rule out. */
+#ifndef BTL_PINGPONG_DIAGNOSE_PAIRING_H
+#define BTL_PINGPONG_DIAGNOSE_PAIRING_H
+
+#include "btl/pingpong/base/host.h"
+
+struct pair {
+    unsigned index[SIDE_COUNT];
+    const struct host_port *ends[SIDE_COUNT];
+    /* CAUSE_NONE, or the likely cause if the pair does not work. */
+    enum cause obstacle;
+};
+
+/* Lists every pair of working ports, the most promising first. Returns how many. */
+unsigned pairs_rank(const struct host *const hosts[SIDE_COUNT],
+                    struct pair pairs[MAX_RAILS * MAX_RAILS]);
+
+/* Different subnets may be routed, and are worth a try. The other obstacles are not. */
+static inline bool pair_is_hopeless(const struct pair *pair)
+{
+    return pair->obstacle && pair->obstacle != CAUSE_NO_COMMON_SUBNET;
+}
+
+#endif

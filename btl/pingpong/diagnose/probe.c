@@ -1,0 +1,176 @@
+#include "btl/pingpong/diagnose/probe.h"
+
+#include <string.h>
+
+#include "btl/pingpong/diagnose/pairing.h"
+#include "btl/pingpong/measure/run.h"
+#include "btl/pingpong/measure/workload.h"
+
+enum {
+    SMALLEST = 8,
+    /* After so many timeouts' worth of time, a silent port gets no second partner. */
+    TIMEOUTS_FOR_SEARCH = 5,
+};
+
+struct prober {
+    struct tool *tool;
+    uint64_t search_ends;
+    unsigned good_pairs, failure_count;
+    struct port_record {
+        bool works, is_reported;
+        const struct failure *first_failure;
+    } ports[SIDE_COUNT][MAX_RAILS];
+    struct failure {
+        const struct pair *pair;
+        struct finding finding;
+    } failures[MAX_RAILS * MAX_RAILS];
+    struct attempt attempt;
+};
+
+static bool check(struct attempt *attempt, enum operation operation, size_t size)
+{
+    attempt_note_step(attempt, operation, size);
+    return exercise_check(&attempt->traffic, operation, size);
+}
+
+/* Sends ever larger messages, up to `largest`. Returns the last size that passed. */
+static size_t climb(struct prober *prober, const struct pair *pair, size_t largest)
+{
+    uint32_t rails[] = {1u << pair->index[SIDE_CLIENT], 1u << pair->index[SIDE_SERVER]};
+    struct attempt *attempt = &prober->attempt;
+    char route[sizeof attempt->route] = "";
+    size_t passed = 0;
+
+    text_append(route, sizeof route, "between %s and %s", pair->ends[SIDE_CLIENT]->name,
+                pair->ends[SIDE_SERVER]->name);
+    if (!attempt_begin(attempt, prober->tool, rails, largest, false, route))
+        return 0;
+    for (size_t size = SMALLEST; size <= largest && check(attempt, OPERATION_SEND, size); size *= 2)
+        passed = size;
+    if (passed == PROBED_SIZE && check(attempt, OPERATION_PUT, PROBED_SIZE))
+        check(attempt, OPERATION_GET, PROBED_SIZE);
+    return passed;
+}
+
+/* Returns false if the whole run must end. */
+static bool try_pair(struct prober *prober, const struct pair *pair, struct finding *finding)
+{
+    if (pair_is_hopeless(pair)) {
+        *finding = (struct finding){.cause = pair->obstacle};
+        text_append(finding->step, sizeof finding->step, "comparing the addresses of %s and %s",
+                    pair->ends[SIDE_CLIENT]->name, pair->ends[SIDE_SERVER]->name);
+        return true;
+    }
+
+    size_t passed = climb(prober, pair, PROBED_SIZE);
+    if (!attempt_end(&prober->attempt))
+        return false;
+    *finding = prober->attempt.fault;
+    if (finding->cause != CAUSE_DEAD_PATH)
+        return true;
+    if (!passed) {
+        finding->cause = pair->obstacle ? pair->obstacle : CAUSE_DEAD_PATH;
+        return true;
+    }
+    /* Was it the size, or did the path die just then? A packet can be no larger than 4 KiB. */
+    if (passed > 4 * KIB)
+        return true;
+    if (climb(prober, pair, SMALLEST))
+        finding->cause = CAUSE_PATH_MTU;
+    return attempt_end(&prober->attempt);
+}
+
+static struct port_record *record_of(struct prober *prober, const struct pair *pair, enum side side)
+{
+    return &prober->ports[side][pair->index[side]];
+}
+
+/* A silent port may be cabled to another of the peer's, so it tries those that look as good. */
+static bool wants_pair(struct prober *prober, const struct pair *pair, enum side side)
+{
+    const struct port_record *port = record_of(prober, pair, side);
+    const struct failure *failure = port->first_failure;
+
+    if (port->works || !failure)
+        return !port->works;
+    return (failure->finding.cause == CAUSE_DEAD_PATH ||
+            failure->finding.cause == CAUSE_NO_COMMON_SUBNET) &&
+           pair->obstacle == failure->pair->obstacle &&
+           async_now(&prober->tool->base) < prober->search_ends;
+}
+
+static bool probe_pair(struct prober *prober, const struct pair *pair)
+{
+    struct failure *failure = &prober->failures[prober->failure_count];
+
+    if (!try_pair(prober, pair, &failure->finding))
+        return false;
+    report_rail(&prober->tool->report, pair->ends, failure->finding.cause);
+    failure->pair = pair;
+    if (failure->finding.cause)
+        prober->failure_count++;
+    else
+        prober->good_pairs++;
+
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        struct port_record *port = record_of(prober, pair, side);
+
+        if (!failure->finding.cause)
+            port->works = true;
+        else if (!port->first_failure)
+            port->first_failure = failure;
+    }
+    return true;
+}
+
+/* Silence between two ports that work with others only means that they are not cabled together. */
+static void judge_failure(struct prober *prober, const struct failure *failure)
+{
+    enum cause cause = failure->finding.cause;
+    bool is_news = cause == CAUSE_WRONG_DATA || cause == CAUSE_PATH_MTU;
+    struct finding finding = {
+        .cause = cause == CAUSE_DEAD_PATH && prober->good_pairs ? CAUSE_BAD_RAIL : cause};
+
+    memcpy(finding.step, failure->finding.step, sizeof finding.step);
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        struct port_record *port = record_of(prober, failure->pair, side);
+        const struct host_port *end = failure->pair->ends[side];
+        const char *saw = failure->finding.saw[side];
+
+        is_news |= !port->works && !port->is_reported;
+        port->is_reported = true;
+        finding_note(&finding, side, "%s is %s, MTU %u%s%s%s", end->name, end->state, end->mtu,
+                     port->works ? ", and works with another port" : "", saw[0] ? "; " : "", saw);
+    }
+    if (is_news)
+        verdict_add(&prober->tool->verdict,
+                    prober->good_pairs && cause != CAUSE_WRONG_DATA ? STATUS_DEGRADED
+                                                                    : STATUS_FAILED,
+                    &finding);
+}
+
+unsigned probe_rails(struct tool *tool, uint32_t bad[SIDE_COUNT])
+{
+    const struct host *const hosts[] = {&tool->hosts[SIDE_CLIENT], &tool->hosts[SIDE_SERVER]};
+    struct prober prober = {
+        .tool = tool,
+        .search_ends =
+            async_now(&tool->base) + TIMEOUTS_FOR_SEARCH * SECOND * tool->options.timeout,
+    };
+    struct pair pairs[MAX_RAILS * MAX_RAILS];
+    unsigned count = pairs_rank(hosts, pairs);
+
+    for (const struct pair *pair = pairs; pair < pairs + count; pair++)
+        if ((wants_pair(&prober, pair, SIDE_CLIENT) || wants_pair(&prober, pair, SIDE_SERVER)) &&
+            !probe_pair(&prober, pair))
+            return 0;
+    for (unsigned i = 0; i < prober.failure_count; i++)
+        judge_failure(&prober, &prober.failures[i]);
+
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        bad[side] = 0;
+        for (unsigned i = 0; i < host_working_ports(hosts[side]); i++)
+            bad[side] |= (uint32_t)!prober.ports[side][i].works << i;
+    }
+    return tool->verdict.status < STATUS_FAILED ? prober.good_pairs : 0;
+}

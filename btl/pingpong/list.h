@@ -1,9 +1,0 @@
-#ifndef BTL_PINGPONG_LIST_H
-#define BTL_PINGPONG_LIST_H
-
-#include "btl/pingpong/tool.h"
-
-/* Prints every port, whether a job would use it and why not, and judges the wanted ones. */
-void list_ports(struct tool *tool);
-
-#endif

@@ -1,0 +1,31 @@
+/*
+ * The frames of a stream. The header is the four bytes "BVSC", a 16-bit type and the body's
+ * 16-bit length, both big-endian.
+ */
+#ifndef COMMON_TCP_STREAM_FRAME_H
+#define COMMON_TCP_STREAM_FRAME_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct evbuffer;
+
+enum { STREAM_HEADER_SIZE = 8, STREAM_MAX_BODY = 16384 };
+
+struct stream_message {
+    uint16_t type;
+    size_t length;
+    const void *body;
+};
+
+/* Appends a whole frame or nothing. Returns 0, EMSGSIZE or ENOMEM. */
+int stream_frame_write(struct evbuffer *output, const struct stream_message *message);
+
+/*
+ * Moves the first frame out of `input`, its body into `body`. Returns 0, EAGAIN until it is whole,
+ * or, as soon as the bytes so far show it, EPROTO (not a frame) or EMSGSIZE.
+ */
+int stream_frame_read(struct evbuffer *input, struct stream_message *message,
+                      uint8_t body[STREAM_MAX_BODY]);
+
+#endif
