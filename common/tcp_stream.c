@@ -17,24 +17,24 @@
 /* Beyond this many streams that nobody has adopted, a listener drops its oldest. */
 enum { MAX_UNADOPTED = 64 };
 
-struct stream {
-    struct stream_owner owner;
+struct tcp_stream {
+    struct tcp_stream_owner owner;
     struct bufferevent *socket;
     struct event *deadline;
-    struct stream_listener *listener; /* until adopted */
-    TAILQ_ENTRY(stream) link;
+    struct tcp_stream_listener *listener; /* until adopted */
+    TAILQ_ENTRY(tcp_stream) link;
     bool done, in_callback, freed;
     char peer[NI_MAXHOST];
 };
 
-struct stream_listener {
+struct tcp_stream_listener {
     struct evconnlistener *socket;
-    struct stream_owner owner;
-    TAILQ_HEAD(, stream) streams;
+    struct tcp_stream_owner owner;
+    TAILQ_HEAD(, tcp_stream) streams;
     size_t stream_count;
 };
 
-static void leave_listener(struct stream *stream)
+static void leave_listener(struct tcp_stream *stream)
 {
     if (!stream->listener)
         return;
@@ -43,7 +43,7 @@ static void leave_listener(struct stream *stream)
     stream->listener = NULL;
 }
 
-void stream_free(struct stream *stream)
+void tcp_stream_free(struct tcp_stream *stream)
 {
     leave_listener(stream);
     stream->freed = true;
@@ -60,21 +60,21 @@ void stream_free(struct stream *stream)
     free(stream);
 }
 
-static void end(struct stream *stream, int error)
+static void end(struct tcp_stream *stream, int error)
 {
     stream->in_callback = true;
     stream->owner.on_close(stream->owner.argument, stream, error);
     stream->in_callback = false;
-    stream_free(stream);
+    tcp_stream_free(stream);
 }
 
 /* Counted in whole messages, so that a peer cannot hold on by trickling bytes. */
-static void renew_deadline(struct stream *stream)
+static void renew_deadline(struct tcp_stream *stream)
 {
-    uint64_t patience = stream->owner.patience;
+    uint64_t timeout = stream->owner.timeout;
 
-    if (patience)
-        evtimer_add(stream->deadline, (&(struct timeval){patience / SECOND, patience % SECOND}));
+    if (timeout)
+        evtimer_add(stream->deadline, (&(struct timeval){timeout / SECOND, timeout % SECOND}));
     else
         evtimer_del(stream->deadline);
 }
@@ -86,14 +86,14 @@ static void on_deadline(UNUSED evutil_socket_t fd, UNUSED short what, void *argu
 
 static void on_readable(struct bufferevent *socket, void *argument)
 {
-    struct stream *stream = argument;
-    struct stream_message message;
-    uint8_t body[STREAM_MAX_BODY];
+    struct tcp_stream *stream = argument;
+    struct tcp_stream_message message;
+    uint8_t body[TCP_STREAM_MAX_BODY];
     int error = 0;
 
     stream->in_callback = true;
     while (!stream->freed &&
-           !(error = stream_frame_read(bufferevent_get_input(socket), &message, body))) {
+           !(error = tcp_stream_frame_read(bufferevent_get_input(socket), &message, body))) {
         /* A one-shot stream that is done only waits for its last bytes to leave. */
         if (stream->done && !stream->owner.on_return)
             continue;
@@ -103,14 +103,14 @@ static void on_readable(struct bufferevent *socket, void *argument)
     stream->in_callback = false;
 
     if (stream->freed)
-        stream_free(stream);
+        tcp_stream_free(stream);
     else if (error != EAGAIN)
         end(stream, error);
 }
 
 static void on_written(struct bufferevent *socket, void *argument)
 {
-    struct stream *stream = argument;
+    struct tcp_stream *stream = argument;
 
     if (!stream->done || evbuffer_get_length(bufferevent_get_output(socket)))
         return;
@@ -131,7 +131,7 @@ static void on_socket_event(struct bufferevent *socket, short what, void *argume
         end(argument, evbuffer_get_length(bufferevent_get_input(socket)) ? EBADMSG : 0);
 }
 
-static void name_peer(struct stream *stream, const struct sockaddr *address, socklen_t length)
+static void name_peer(struct tcp_stream *stream, const struct sockaddr *address, socklen_t length)
 {
     static const char mapped[] = "::ffff:";
     char *name = stream->peer;
@@ -142,9 +142,10 @@ static void name_peer(struct stream *stream, const struct sockaddr *address, soc
 }
 
 /* Takes the descriptor, even if it fails. */
-static struct stream *create(struct event_base *base, int fd, const struct stream_owner *owner)
+static struct tcp_stream *create(struct event_base *base, int fd,
+                                 const struct tcp_stream_owner *owner)
 {
-    struct stream *stream = calloc(1, sizeof(*stream));
+    struct tcp_stream *stream = calloc(1, sizeof(*stream));
 
     if (!stream || !(stream->socket = bufferevent_socket_new(base, fd, 0))) {
         close(fd);
@@ -155,12 +156,12 @@ static struct stream *create(struct event_base *base, int fd, const struct strea
     stream->deadline = evtimer_new(base, on_deadline, stream);
     bufferevent_setcb(stream->socket, on_readable, on_written, on_socket_event, stream);
     if (!stream->deadline) {
-        stream_free(stream);
+        tcp_stream_free(stream);
         errno = ENOMEM;
         return NULL;
     }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    stream_adopt(stream, owner);
+    tcp_stream_adopt(stream, owner);
     return stream;
 }
 
@@ -177,8 +178,8 @@ static void close_keeping_errno(int fd)
     errno = error;
 }
 
-struct stream *stream_connect(struct event_base *base, const struct addrinfo *address,
-                              const struct stream_owner *owner)
+struct tcp_stream *tcp_stream_connect(struct event_base *base, const struct addrinfo *address,
+                                      const struct tcp_stream_owner *owner)
 {
     int fd = open_socket(address);
 
@@ -188,7 +189,7 @@ struct stream *stream_connect(struct event_base *base, const struct addrinfo *ad
         close_keeping_errno(fd);
         return NULL;
     }
-    struct stream *stream = create(base, fd, owner);
+    struct tcp_stream *stream = create(base, fd, owner);
     if (!stream)
         return NULL;
     name_peer(stream, address->ai_addr, address->ai_addrlen);
@@ -200,8 +201,8 @@ struct stream *stream_connect(struct event_base *base, const struct addrinfo *ad
 static void on_accept(struct evconnlistener *socket, evutil_socket_t fd, struct sockaddr *address,
                       int length, void *argument)
 {
-    struct stream_listener *listener = argument;
-    struct stream *stream = create(evconnlistener_get_base(socket), fd, &listener->owner);
+    struct tcp_stream_listener *listener = argument;
+    struct tcp_stream *stream = create(evconnlistener_get_base(socket), fd, &listener->owner);
 
     if (!stream)
         return;
@@ -213,10 +214,11 @@ static void on_accept(struct evconnlistener *socket, evutil_socket_t fd, struct 
         end(TAILQ_FIRST(&listener->streams), EUSERS);
 }
 
-struct stream_listener *stream_listen(struct event_base *base, const struct addrinfo *address,
-                                      const struct stream_owner *owner)
+struct tcp_stream_listener *tcp_stream_listen(struct event_base *base,
+                                              const struct addrinfo *address,
+                                              const struct tcp_stream_owner *owner)
 {
-    struct stream_listener *listener = NULL;
+    struct tcp_stream_listener *listener = NULL;
     int fd = open_socket(address);
 
     if (fd < 0)
@@ -242,7 +244,7 @@ close_socket:
     return NULL;
 }
 
-uint16_t stream_listener_port(const struct stream_listener *listener)
+uint16_t tcp_stream_listener_port(const struct tcp_stream_listener *listener)
 {
     struct sockaddr_in6 address = {0}; /* IPv4 keeps its port in the same place */
 
@@ -251,46 +253,46 @@ uint16_t stream_listener_port(const struct stream_listener *listener)
     return ntohs(address.sin6_port);
 }
 
-void stream_listener_free(struct stream_listener *listener)
+void tcp_stream_listener_free(struct tcp_stream_listener *listener)
 {
-    struct stream *next;
+    struct tcp_stream *next;
 
-    for (struct stream *stream = TAILQ_FIRST(&listener->streams); stream; stream = next) {
+    for (struct tcp_stream *stream = TAILQ_FIRST(&listener->streams); stream; stream = next) {
         next = TAILQ_NEXT(stream, link);
-        stream_free(stream);
+        tcp_stream_free(stream);
     }
     evconnlistener_free(listener->socket);
     free(listener);
 }
 
-void stream_adopt(struct stream *stream, const struct stream_owner *owner)
+void tcp_stream_adopt(struct tcp_stream *stream, const struct tcp_stream_owner *owner)
 {
     leave_listener(stream);
     stream->owner = *owner;
     renew_deadline(stream);
 }
 
-int stream_send(struct stream *stream, uint16_t type, const void *body, size_t length)
+int tcp_stream_send(struct tcp_stream *stream, uint16_t type, const void *body, size_t length)
 {
     struct evbuffer *output = bufferevent_get_output(stream->socket);
 
-    if (evbuffer_get_length(output) >= STREAM_MAX_QUEUED)
+    if (evbuffer_get_length(output) >= TCP_STREAM_MAX_QUEUED)
         return ENOBUFS;
-    return stream_frame_write(output, &(struct stream_message){type, length, body});
+    return tcp_stream_frame_write(output, &(struct tcp_stream_message){type, length, body});
 }
 
-void stream_done(struct stream *stream)
+void tcp_stream_done(struct tcp_stream *stream)
 {
     stream->done = true;
     bufferevent_trigger(stream->socket, EV_WRITE, BEV_TRIG_DEFER_CALLBACKS);
 }
 
-const char *stream_peer(const struct stream *stream)
+const char *tcp_stream_peer(const struct tcp_stream *stream)
 {
     return stream->peer;
 }
 
-const char *stream_strerror(int error)
+const char *tcp_stream_strerror(int error)
 {
     switch (error) {
     case 0:

@@ -12,15 +12,15 @@ struct frame_header {
     uint16_t type;
     uint16_t length;
 };
-_Static_assert(sizeof(struct frame_header) == STREAM_HEADER_SIZE, "the header has no padding");
+_Static_assert(sizeof(struct frame_header) == TCP_STREAM_HEADER_SIZE, "the header has no padding");
 
 static const char magic[4] = {'B', 'V', 'S', 'C'};
 
-int stream_frame_write(struct evbuffer *output, const struct stream_message *message)
+int tcp_stream_frame_write(struct evbuffer *output, const struct tcp_stream_message *message)
 {
     struct frame_header header = {.type = htons(message->type), .length = htons(message->length)};
 
-    if (message->length > STREAM_MAX_BODY)
+    if (message->length > TCP_STREAM_MAX_BODY)
         return EMSGSIZE;
     if (evbuffer_expand(output, sizeof(header) + message->length))
         return ENOMEM;
@@ -31,8 +31,8 @@ int stream_frame_write(struct evbuffer *output, const struct stream_message *mes
     return 0;
 }
 
-int stream_frame_read(struct evbuffer *input, struct stream_message *message,
-                      uint8_t body[STREAM_MAX_BODY])
+int tcp_stream_frame_read(struct evbuffer *input, struct tcp_stream_message *message,
+                          uint8_t body[TCP_STREAM_MAX_BODY])
 {
     struct frame_header header = {0};
     size_t available = evbuffer_get_length(input);
@@ -44,13 +44,14 @@ int stream_frame_read(struct evbuffer *input, struct stream_message *message,
         return EAGAIN;
 
     size_t length = ntohs(header.length);
-    if (length > STREAM_MAX_BODY)
+    if (length > TCP_STREAM_MAX_BODY)
         return EMSGSIZE;
     if (available < sizeof(header) + length)
         return EAGAIN;
 
     evbuffer_drain(input, sizeof(header));
     evbuffer_remove(input, body, length);
-    *message = (struct stream_message){.type = ntohs(header.type), .length = length, .body = body};
+    *message =
+        (struct tcp_stream_message){.type = ntohs(header.type), .length = length, .body = body};
     return 0;
 }

@@ -10,22 +10,22 @@
 
 struct evbuffer;
 
-enum { STREAM_HEADER_SIZE = 8, STREAM_MAX_BODY = 16384 };
+enum { TCP_STREAM_HEADER_SIZE = 8, TCP_STREAM_MAX_BODY = 16384 };
 
-struct stream_message {
+struct tcp_stream_message {
     uint16_t type;
     size_t length;
     const void *body;
 };
 
 /* Appends a whole frame or nothing. Returns 0, EMSGSIZE or ENOMEM. */
-int stream_frame_write(struct evbuffer *output, const struct stream_message *message);
+int tcp_stream_frame_write(struct evbuffer *output, const struct tcp_stream_message *message);
 
 /*
  * Moves the first frame out of `input`, its body into `body`. Returns 0, EAGAIN until it is whole,
  * or, as soon as the bytes so far show it, EPROTO (not a frame) or EMSGSIZE.
  */
-int stream_frame_read(struct evbuffer *input, struct stream_message *message,
-                      uint8_t body[STREAM_MAX_BODY]);
+int tcp_stream_frame_read(struct evbuffer *input, struct tcp_stream_message *message,
+                          uint8_t body[TCP_STREAM_MAX_BODY]);
 
 #endif

@@ -19,19 +19,19 @@ static bool may_wait(struct tool *tool, uint64_t deadline)
 }
 
 /* Returns 0 once our greeting has left, or an errno. */
-static int greet(struct tool *tool, const struct addrinfo *address)
+static int connect_and_send_hello(struct tool *tool, const struct addrinfo *address)
 {
     struct side_channel *channel = &tool->channel;
-    struct stream_owner owner = side_channel_owner(channel, tool_patience(tool));
+    struct tcp_stream_owner owner = side_channel_owner(channel, tool_side_channel_timeout(tool));
     uint64_t deadline = async_now(&tool->base) + CONNECT_TIME;
 
     if (side_channel_init(channel, &tool->base,
-                          stream_connect(async_event_base(&tool->base), address, &owner)))
+                          tcp_stream_connect(async_event_base(&tool->base), address, &owner)))
         tool_send_hello(tool);
     while (channel->stream && !channel->flushed && may_wait(tool, deadline))
-        tool_doze(tool);
+        tool_poll_and_sleep(tool);
     /* A server that has spoken and gone is there, even if it is not one of ours. */
-    if (channel->flushed || channel->has_parcel || channel->error == EPROTO ||
+    if (channel->flushed || channel->has_message || channel->error == EPROTO ||
         channel->error == EMSGSIZE)
         return 0;
 
@@ -40,23 +40,23 @@ static int greet(struct tool *tool, const struct addrinfo *address)
     return error ? error : ECONNRESET;
 }
 
-static int greet_patiently(struct tool *tool, const struct addrinfo *addresses)
+static int connect_with_retries(struct tool *tool, const struct addrinfo *addresses)
 {
     uint64_t deadline = async_now(&tool->base) + RETRY_FOR;
     int error = EINTR;
 
     for (const struct addrinfo *address = addresses; may_wait(tool, deadline);) {
-        if (!(error = greet(tool, address)))
+        if (!(error = connect_and_send_hello(tool, address)))
             break;
         address = address->ai_next ? address->ai_next : addresses;
         for (uint64_t resume = async_now(&tool->base) + RETRY_PAUSE;
              address == addresses && may_wait(tool, resume);)
-            tool_doze(tool);
+            tool_poll_and_sleep(tool);
     }
     return error;
 }
 
-static bool meet_server(struct tool *tool)
+static bool connect_to_server(struct tool *tool)
 {
     const struct options *options = &tool->options;
     char step[sizeof tool->verdict.findings->step] = "";
@@ -66,7 +66,7 @@ static bool meet_server(struct tool *tool)
     if (!tool_resolve(tool, options->server, step, &addresses))
         return false;
 
-    int error = greet_patiently(tool, addresses);
+    int error = connect_with_retries(tool, addresses);
     freeaddrinfo(addresses);
     if (error) {
         verdict_fail(&tool->verdict,
@@ -75,8 +75,8 @@ static bool meet_server(struct tool *tool)
         return false;
     }
 
-    struct parcel *reply = tool_await(tool, step);
-    if (reply && reply->type == PARCEL_BUSY) {
+    struct control_msg *reply = tool_await(tool, step);
+    if (reply && reply->type == CONTROL_MSG_BUSY) {
         verdict_fail(&tool->verdict, CAUSE_SERVER_BUSY, step, SIDE_CLIENT, "a refusal");
         side_channel_fini(&tool->channel);
         return false;
@@ -86,30 +86,30 @@ static bool meet_server(struct tool *tool)
 
 static bool measure(void *context, enum operation operation, size_t size)
 {
-    struct attempt *attempt = context;
+    struct run *run = context;
     struct result result;
 
-    attempt_note_step(attempt, operation, size);
-    if (!exercise_measure(&attempt->traffic, operation, size, &result))
+    run_note_step(run, operation, size);
+    if (!workload_measure(&run->traffic, operation, size, &result))
         return false;
-    report_result(&attempt->traffic.tool->report, &result);
+    report_result(&run->traffic.tool->report, &result);
     return true;
 }
 
-static void judge_attempt(struct verdict *verdict, struct attempt *attempt)
+static void judge_run(struct verdict *verdict, struct run *run)
 {
-    struct finding *fault = &attempt->fault;
+    struct finding *fault = &run->fault;
 
-    if (attempt->caveat.cause)
-        verdict_add(verdict, STATUS_DEGRADED, &attempt->caveat);
+    if (run->warning.cause)
+        verdict_add(verdict, STATUS_DEGRADED, &run->warning);
     if (fault->cause) {
         verdict_add(verdict, fault->cause == CAUSE_OVER_LIMIT ? STATUS_MISUSE : STATUS_FAILED,
                     fault);
-    } else if (attempt->migrations || attempt->repairs) {
+    } else if (run->migrations || run->repairs) {
         struct finding finding = {.cause = CAUSE_UNSTABLE_PATH, .step = "running over all rails"};
 
         finding_note(&finding, SIDE_CLIENT, "migrations: %" PRIu64 ", repairs: %" PRIu64 "; %s",
-                     attempt->migrations, attempt->repairs, fault->saw[SIDE_CLIENT]);
+                     run->migrations, run->repairs, fault->saw[SIDE_CLIENT]);
         finding_note(&finding, SIDE_SERVER, "%s", fault->saw[SIDE_SERVER]);
         verdict_add(verdict, STATUS_DEGRADED, &finding);
     }
@@ -119,7 +119,7 @@ static void test_fabric(struct tool *tool)
 {
     const struct options *options = &tool->options;
     uint32_t bad[SIDE_COUNT];
-    struct attempt attempt;
+    struct run run;
 
     host_judge(&tool->hosts[SIDE_SERVER], SIDE_SERVER, &tool->verdict);
     /* From here on the transport's notices are part of what each end saw. */
@@ -128,29 +128,29 @@ static void test_fabric(struct tool *tool)
         return;
 
     uint32_t rails[] = {~bad[SIDE_CLIENT], ~bad[SIDE_SERVER]};
-    if (attempt_begin(&attempt, tool, rails, options->largest, options->soak, "over all rails")) {
+    if (run_begin(&run, tool, rails, options->largest, options->soak, "over all rails")) {
         if (options->soak)
-            soak_run(&attempt);
+            soak_run(&run);
         else
-            exercise_each(options, measure, &attempt);
+            workload_each(options, measure, &run);
     }
     /* Wrong data must be told even if the server is lost as well. */
-    if (attempt_end(&attempt) || attempt.fault.cause == CAUSE_WRONG_DATA)
-        judge_attempt(&tool->verdict, &attempt);
+    if (run_end(&run) || run.fault.cause == CAUSE_WRONG_DATA)
+        judge_run(&tool->verdict, &run);
 }
 
 void client_run(struct tool *tool)
 {
-    struct parcel parcel;
+    struct control_msg msg;
 
     if (!tool_survey(tool))
         return;
     host_judge(&tool->hosts[SIDE_CLIENT], SIDE_CLIENT, &tool->verdict);
     /* Even with no port that works: the server waits to hear of it. */
-    if (meet_server(tool))
+    if (connect_to_server(tool))
         test_fabric(tool);
-    parcel_start(&parcel, PARCEL_VERDICT);
-    parcel_verdict(&parcel, &tool->verdict);
-    side_channel_send(&tool->channel, &parcel);
-    tool_hang_up(tool);
+    control_msg_start(&msg, CONTROL_MSG_VERDICT);
+    control_msg_verdict(&msg, &tool->verdict);
+    side_channel_send(&tool->channel, &msg);
+    tool_disconnect(tool);
 }

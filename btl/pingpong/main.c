@@ -91,7 +91,7 @@ static void run_both_ends(struct tool *tool)
     reap(server);
 }
 
-static const char *good_news(const struct options *options)
+static const char *healthy_summary(const struct options *options)
 {
     if (options->mode == MODE_LIST)
         return "every wanted port is ready. Run a server and a client to try them";
@@ -132,7 +132,7 @@ int main(int argc, char **argv)
         run_both_ends(&tool);
     else
         run_as(&tool, options->mode, -1);
-    report_verdict(&tool.report, &tool.verdict, good_news(options));
+    report_verdict(&tool.report, &tool.verdict, healthy_summary(options));
 
     if (fflush(stdout) == 0 && !ferror(stdout))
         return tool.verdict.status;

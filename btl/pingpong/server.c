@@ -12,55 +12,56 @@ static const char serving[] = "serving the client";
 
 struct server {
     struct tool *tool;
-    struct stream_listener *listener;
+    struct tcp_stream_listener *listener;
     bool is_busy;
     struct traffic traffic;
 };
 
-static void complain(const struct stream *stream, const char *reason)
+static void log_dropped_connection(const struct tcp_stream *stream, const char *reason)
 {
     print_folded(stderr, "btl-verbs-pingpong: ", "dropped a caller from %s: %s.",
-                 stream_peer(stream), reason);
+                 tcp_stream_peer(stream), reason);
 }
 
-static void on_stranger_close(UNUSED void *argument, struct stream *stream, int error)
+static void on_new_connection_close(UNUSED void *argument, struct tcp_stream *stream, int error)
 {
     if (error)
-        complain(stream, stream_strerror(error));
+        log_dropped_connection(stream, tcp_stream_strerror(error));
 }
 
 /* A caller becomes the client only by greeting, so a port scan does not use up the server. */
-static void on_stranger_message(void *argument, struct stream *stream,
-                                const struct stream_message *message)
+static void on_new_connection_message(void *argument, struct tcp_stream *stream,
+                                      const struct tcp_stream_message *message)
 {
     struct server *server = argument;
     struct side_channel *channel = &server->tool->channel;
 
-    if (message->type != PARCEL_HELLO) {
-        complain(stream, "it did not begin with a greeting");
-        stream_free(stream);
+    if (message->type != CONTROL_MSG_HELLO) {
+        log_dropped_connection(stream, "it did not begin with a greeting");
+        tcp_stream_free(stream);
     } else if (server->is_busy) {
-        stream_send(stream, PARCEL_BUSY, NULL, 0);
-        stream_done(stream);
+        tcp_stream_send(stream, CONTROL_MSG_BUSY, NULL, 0);
+        tcp_stream_done(stream);
     } else if (side_channel_init(channel, &server->tool->base, stream)) {
-        side_channel_set_patience(channel, tool_patience(server->tool));
-        parcel_load(&channel->parcel, message);
-        channel->has_parcel = server->is_busy = true;
+        side_channel_set_timeout(channel, tool_side_channel_timeout(server->tool));
+        control_msg_load(&channel->msg, message);
+        channel->has_message = server->is_busy = true;
     }
 }
 
 static bool listen_on(struct server *server, const char *step, const struct addrinfo *addresses)
 {
     struct tool *tool = server->tool;
-    struct stream_owner owner = {on_stranger_message, NULL, on_stranger_close, server,
-                                 tool_patience(tool)};
+    struct tcp_stream_owner owner = {on_new_connection_message, NULL, on_new_connection_close,
+                                     server, tool_side_channel_timeout(tool)};
 
     /* The IPv6 wildcard takes both families, so it is tried first. */
     for (int pass = tool->options.bind ? 1 : 0; pass < 2; pass++) {
         for (const struct addrinfo *address = addresses; address; address = address->ai_next) {
             if (pass == 0 && address->ai_family != AF_INET6)
                 continue;
-            if ((server->listener = stream_listen(async_event_base(&tool->base), address, &owner)))
+            if ((server->listener =
+                     tcp_stream_listen(async_event_base(&tool->base), address, &owner)))
                 return true;
         }
     }
@@ -84,8 +85,8 @@ static bool start_listening(struct server *server)
     return is_listening;
 }
 
-static void open_traffic(struct server *server, const struct request *request,
-                         struct whereabouts *whereabouts)
+static void open_traffic(struct server *server, const struct open_request *request,
+                         struct peer_info *peer_info)
 {
     struct traffic *traffic = &server->traffic;
     struct tool *tool = server->tool;
@@ -94,29 +95,29 @@ static void open_traffic(struct server *server, const struct request *request,
     if (request->size > tool->options.size_limit)
         traffic_fail(traffic, CAUSE_OVER_LIMIT, "a request for %s, over the limit of %s",
                      bytes_word(request->size).text, bytes_word(tool->options.size_limit).text);
-    else if (traffic_open(traffic, tool, request) && traffic_meet(traffic, whereabouts))
-        traffic_whereabouts(traffic, whereabouts);
+    else if (traffic_open(traffic, tool, request) && traffic_add_peer(traffic, peer_info))
+        traffic_peer_info(traffic, peer_info);
 }
 
 /* Answers an OPEN, and then its CLOSE. Returns false if the client is lost. */
-static bool serve_traffic(struct server *server, struct parcel *open)
+static bool serve_traffic(struct server *server, struct control_msg *open)
 {
     struct traffic *traffic = &server->traffic;
     struct tool *tool = server->tool;
-    struct whereabouts whereabouts = {0};
-    struct request request = {0};
-    struct account account;
-    struct parcel reply;
+    struct peer_info peer_info = {0};
+    struct open_request request = {0};
+    struct status_report status;
+    struct control_msg reply;
 
-    parcel_request(open, &request);
-    parcel_whereabouts(open, &whereabouts);
-    if (!tool_check(tool, open, PARCEL_OPEN, serving))
+    control_msg_open_request(open, &request);
+    control_msg_peer_info(open, &peer_info);
+    if (!tool_check(tool, open, CONTROL_MSG_OPEN, serving))
         return false;
-    open_traffic(server, &request, &whereabouts);
-    parcel_start(&reply, PARCEL_OPENED);
-    parcel_account(&reply, &traffic->fault);
-    parcel_account(&reply, &traffic->caveat);
-    parcel_whereabouts(&reply, &whereabouts);
+    open_traffic(server, &request, &peer_info);
+    control_msg_start(&reply, CONTROL_MSG_OPENED);
+    control_msg_status_report(&reply, &traffic->fault);
+    control_msg_status_report(&reply, &traffic->warning);
+    control_msg_peer_info(&reply, &peer_info);
     side_channel_send(&tool->channel, &reply);
     if (traffic->is_stopped) {
         traffic_close(traffic);
@@ -124,21 +125,21 @@ static bool serve_traffic(struct server *server, struct parcel *open)
     }
 
     tool->shows_notices = request.is_soak && tool->options.mode == MODE_SERVER;
-    side_channel_set_patience(&tool->channel,
-                              request.is_soak ? SOAK_PATIENCE : tool_patience(tool));
-    exercise_serve(traffic);
-    traffic_account(traffic, &account);
+    side_channel_set_timeout(&tool->channel, request.is_soak ? SOAK_SIDE_CHANNEL_TIMEOUT
+                                                             : tool_side_channel_timeout(tool));
+    workload_serve(traffic);
+    traffic_status_report(traffic, &status);
     traffic_close(traffic);
-    side_channel_set_patience(&tool->channel, tool_patience(tool));
+    side_channel_set_timeout(&tool->channel, tool_side_channel_timeout(tool));
 
-    struct parcel *close = tool_await(tool, serving);
-    if (!close || !tool_check(tool, close, PARCEL_CLOSE, serving)) {
-        if (account.cause)
-            verdict_fail(&tool->verdict, account.cause, serving, SIDE_SERVER, "%s", account.text);
+    struct control_msg *close = tool_await(tool, serving);
+    if (!close || !tool_check(tool, close, CONTROL_MSG_CLOSE, serving)) {
+        if (status.cause)
+            verdict_fail(&tool->verdict, status.cause, serving, SIDE_SERVER, "%s", status.text);
         return false;
     }
-    parcel_start(&reply, PARCEL_CLOSED);
-    parcel_account(&reply, &account);
+    control_msg_start(&reply, CONTROL_MSG_CLOSED);
+    control_msg_status_report(&reply, &status);
     side_channel_send(&tool->channel, &reply);
     return true;
 }
@@ -147,7 +148,7 @@ static void serve_client(struct server *server)
 {
     struct tool *tool = server->tool;
     struct verdict verdict = {0};
-    struct parcel *parcel;
+    struct control_msg *msg;
 
     tool->shows_notices = false;
     if (!tool_survey(tool))
@@ -155,13 +156,13 @@ static void serve_client(struct server *server)
     tool_send_hello(tool);
     if (!tool_read_hello(tool, side_channel_take(&tool->channel)))
         return;
-    while ((parcel = tool_await(tool, serving)) && parcel->type != PARCEL_VERDICT)
-        if (!serve_traffic(server, parcel))
+    while ((msg = tool_await(tool, serving)) && msg->type != CONTROL_MSG_VERDICT)
+        if (!serve_traffic(server, msg))
             return;
-    if (!parcel)
+    if (!msg)
         return;
-    parcel_verdict(parcel, &verdict);
-    if (tool_check(tool, parcel, PARCEL_VERDICT, serving))
+    control_msg_verdict(msg, &verdict);
+    if (tool_check(tool, msg, CONTROL_MSG_VERDICT, serving))
         tool->verdict = verdict;
 }
 
@@ -174,14 +175,14 @@ static void announce(struct server *server)
             log_notice(&server->tool->log, "%s: %s (%s).", port->name[0] ? port->name : host->name,
                        cause_text(port->cause)->name, port->state);
     fprintf(stderr, "Waiting for a client on TCP port %u.\n",
-            stream_listener_port(server->listener));
+            tcp_stream_listener_port(server->listener));
 }
 
 static bool await_client(struct server *server)
 {
     server->is_busy = false;
     while (!server->is_busy && !tool_is_interrupted())
-        tool_doze(server->tool);
+        tool_poll_and_sleep(server->tool);
     return server->is_busy;
 }
 
@@ -213,7 +214,7 @@ void server_run(struct tool *tool, int port_fd)
     if (port_fd < 0) {
         announce(&server);
     } else {
-        dprintf(port_fd, "%u", stream_listener_port(server.listener));
+        dprintf(port_fd, "%u", tcp_stream_listener_port(server.listener));
         close(port_fd);
     }
 
@@ -225,5 +226,5 @@ void server_run(struct tool *tool, int port_fd)
         verdict_fail(&tool->verdict, CAUSE_INTERRUPTED, "waiting for a client", SIDE_SERVER,
                      "a signal");
     side_channel_fini(&tool->channel);
-    stream_listener_free(server.listener);
+    tcp_stream_listener_free(server.listener);
 }

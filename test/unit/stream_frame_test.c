@@ -8,13 +8,14 @@
 #include "test/unit/stream_fuzz.h"
 #include "test/unit/unit.h"
 
-static uint8_t body[STREAM_MAX_BODY + 1];
+static uint8_t body[TCP_STREAM_MAX_BODY + 1];
 
 static void layout_is_fixed(UNUSED void **state)
 {
     struct evbuffer *buffer = evbuffer_new();
 
-    assert_int_equal(stream_frame_write(buffer, &(struct stream_message){0x102, 3, "abc"}), 0);
+    assert_int_equal(tcp_stream_frame_write(buffer, &(struct tcp_stream_message){0x102, 3, "abc"}),
+                     0);
     assert_int_equal(evbuffer_get_length(buffer), 11);
     assert_memory_equal(evbuffer_pullup(buffer, -1), "BVSC\1\2\0\3abc", 11);
     evbuffer_free(buffer);
@@ -23,23 +24,23 @@ static void layout_is_fixed(UNUSED void **state)
 static void size_limit_is_exact(UNUSED void **state)
 {
     struct evbuffer *buffer = evbuffer_new();
-    struct stream_message message = {1, STREAM_MAX_BODY + 1, body};
+    struct tcp_stream_message message = {1, TCP_STREAM_MAX_BODY + 1, body};
 
-    assert_int_equal(stream_frame_write(buffer, &message), EMSGSIZE);
+    assert_int_equal(tcp_stream_frame_write(buffer, &message), EMSGSIZE);
     message.length--;
-    assert_int_equal(stream_frame_write(buffer, &message), 0);
-    assert_int_equal(stream_frame_read(buffer, &message, body), 0);
-    assert_int_equal(message.length, STREAM_MAX_BODY);
+    assert_int_equal(tcp_stream_frame_write(buffer, &message), 0);
+    assert_int_equal(tcp_stream_frame_read(buffer, &message, body), 0);
+    assert_int_equal(message.length, TCP_STREAM_MAX_BODY);
 
-    evbuffer_add(buffer, "BVSC\0\1\x40\1", STREAM_HEADER_SIZE);
-    assert_int_equal(stream_frame_read(buffer, &message, body), EMSGSIZE);
+    evbuffer_add(buffer, "BVSC\0\1\x40\1", TCP_STREAM_HEADER_SIZE);
+    assert_int_equal(tcp_stream_frame_read(buffer, &message, body), EMSGSIZE);
     evbuffer_free(buffer);
 }
 
 static void every_split_and_truncation(UNUSED void **state)
 {
     static const uint8_t frames[] = "BVSC\0\1\0\5helloBVSC\0\2\0\0";
-    const size_t first = STREAM_HEADER_SIZE + 5, both = sizeof(frames) - 1;
+    const size_t first = TCP_STREAM_HEADER_SIZE + 5, both = sizeof(frames) - 1;
 
     for (size_t size = 1; size <= both; size++) {
         for (size_t piece = 1; piece <= size; piece++) {
@@ -60,11 +61,11 @@ static void random_frames_whole_and_then_damaged(UNUSED void **state)
         srandom(seed);
         size_t frames = 1 + random() % 6;
         for (size_t i = 0; i < frames; i++) {
-            struct stream_message message = {random(), random() % (1 << random() % 10), body};
+            struct tcp_stream_message message = {random(), random() % (1 << random() % 10), body};
 
             for (size_t at = 0; at < message.length; at++)
                 body[at] = random();
-            stream_frame_write(buffer, &message);
+            tcp_stream_frame_write(buffer, &message);
         }
         size_t size = evbuffer_get_length(buffer);
         uint8_t *bytes = evbuffer_pullup(buffer, -1);

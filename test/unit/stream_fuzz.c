@@ -26,13 +26,13 @@ struct parse_result parse_in_pieces(const uint8_t *data, size_t size, size_t pie
 {
     struct evbuffer *input = evbuffer_new(), *rewritten = evbuffer_new();
     struct parse_result result = {.error = EAGAIN};
-    struct stream_message message;
-    uint8_t body[STREAM_MAX_BODY];
+    struct tcp_stream_message message;
+    uint8_t body[TCP_STREAM_MAX_BODY];
 
     for (size_t at = 0; at < size && result.error == EAGAIN; at += piece) {
         evbuffer_add_reference(input, data + at, MIN(piece, size - at), NULL, NULL);
-        while (!(result.error = stream_frame_read(input, &message, body))) {
-            require(stream_frame_write(rewritten, &message) == 0);
+        while (!(result.error = tcp_stream_frame_read(input, &message, body))) {
+            require(tcp_stream_frame_write(rewritten, &message) == 0);
             result.frames++;
         }
     }
@@ -41,7 +41,7 @@ struct parse_result parse_in_pieces(const uint8_t *data, size_t size, size_t pie
     require(result.consumed <= size);
     require(!result.consumed || memcmp(evbuffer_pullup(rewritten, -1), data, result.consumed) == 0);
     require(result.error != EAGAIN ||
-            size - result.consumed < STREAM_HEADER_SIZE + STREAM_MAX_BODY);
+            size - result.consumed < TCP_STREAM_HEADER_SIZE + TCP_STREAM_MAX_BODY);
     evbuffer_free(input);
     evbuffer_free(rewritten);
     return result;

@@ -13,20 +13,21 @@
 #define PATIENCE (5 * SECOND)
 
 struct end {
-    struct stream_owner owner;
-    struct stream *stream; /* that the last message came on */
+    struct tcp_stream_owner owner;
+    struct tcp_stream *stream; /* that the last message came on */
     unsigned messages, returns, closes;
     int error;
     char text[64];
-    void (*act)(struct stream *stream);
+    void (*act)(struct tcp_stream *stream);
 };
 
 static struct async_base base;
-static struct stream_listener *listener;
+static struct tcp_stream_listener *listener;
 static struct addrinfo *address;
 static struct end server, client;
 
-static void on_message(void *argument, struct stream *stream, const struct stream_message *message)
+static void on_message(void *argument, struct tcp_stream *stream,
+                       const struct tcp_stream_message *message)
 {
     struct end *end = argument;
 
@@ -38,12 +39,12 @@ static void on_message(void *argument, struct stream *stream, const struct strea
         end->act(stream);
 }
 
-static void on_return(void *argument, UNUSED struct stream *stream)
+static void on_return(void *argument, UNUSED struct tcp_stream *stream)
 {
     ((struct end *)argument)->returns++;
 }
 
-static void on_close(void *argument, UNUSED struct stream *stream, int error)
+static void on_close(void *argument, UNUSED struct tcp_stream *stream, int error)
 {
     struct end *end = argument;
 
@@ -74,20 +75,20 @@ static void aim_at(const char *host, uint16_t port)
 static bool listen_on(const char *host)
 {
     if (listener)
-        stream_listener_free(listener);
+        tcp_stream_listener_free(listener);
     aim_at(host, 0);
-    listener = stream_listen(async_event_base(&base), address, &server.owner);
+    listener = tcp_stream_listen(async_event_base(&base), address, &server.owner);
     if (listener)
-        aim_at(host, stream_listener_port(listener));
+        aim_at(host, tcp_stream_listener_port(listener));
     return listener;
 }
 
-static struct stream *connect_and_greet(void)
+static struct tcp_stream *connect_and_greet(void)
 {
-    struct stream *stream = stream_connect(async_event_base(&base), address, &client.owner);
+    struct tcp_stream *stream = tcp_stream_connect(async_event_base(&base), address, &client.owner);
 
     assert_non_null(stream);
-    assert_int_equal(stream_send(stream, 7, "hello", 5), 0);
+    assert_int_equal(tcp_stream_send(stream, 7, "hello", 5), 0);
     run_until(&server.messages, server.messages + 1);
     assert_string_equal(server.text, "7:hello");
     return stream;
@@ -112,7 +113,7 @@ static int setup(UNUSED void **state)
 static int teardown(UNUSED void **state)
 {
     if (listener)
-        stream_listener_free(listener);
+        tcp_stream_listener_free(listener);
     freeaddrinfo(address);
     listener = NULL;
     address = NULL;
@@ -120,10 +121,10 @@ static int teardown(UNUSED void **state)
     return 0;
 }
 
-static void reply_and_finish(struct stream *stream)
+static void reply_and_finish(struct tcp_stream *stream)
 {
-    stream_send(stream, 8, "bye", 3);
-    stream_done(stream);
+    tcp_stream_send(stream, 8, "bye", 3);
+    tcp_stream_done(stream);
 }
 
 static void one_shot_closes_itself_after_its_reply(UNUSED void **state)
@@ -137,16 +138,16 @@ static void one_shot_closes_itself_after_its_reply(UNUSED void **state)
 
 static void persistent_returns_to_its_owner_and_carries_on(UNUSED void **state)
 {
-    struct stream *stream = connect_and_greet();
+    struct tcp_stream *stream = connect_and_greet();
 
-    stream_done(stream);
+    tcp_stream_done(stream);
     run_until(&client.returns, 1);
-    stream_send(stream, 9, NULL, 0);
-    stream_done(stream);
+    tcp_stream_send(stream, 9, NULL, 0);
+    tcp_stream_done(stream);
     run_until(&server.messages, 2);
     assert_string_equal(server.text, "9:");
     assert_true(client.returns == 2 && client.closes == 0);
-    stream_free(stream);
+    tcp_stream_free(stream);
     run_until(&server.closes, 1);
 }
 
@@ -154,14 +155,14 @@ static void ipv6_works(UNUSED void **state)
 {
     if (!listen_on("::1"))
         skip();
-    stream_free(connect_and_greet());
-    assert_string_equal(stream_peer(server.stream), "::1");
+    tcp_stream_free(connect_and_greet());
+    assert_string_equal(tcp_stream_peer(server.stream), "::1");
 
     /* Only a listener that takes both families can be bound to a mapped address. */
     assert_true(listen_on("::ffff:127.0.0.1"));
-    aim_at("127.0.0.1", stream_listener_port(listener));
-    stream_free(connect_and_greet());
-    assert_string_equal(stream_peer(server.stream), "127.0.0.1");
+    aim_at("127.0.0.1", tcp_stream_listener_port(listener));
+    tcp_stream_free(connect_and_greet());
+    assert_string_equal(tcp_stream_peer(server.stream), "127.0.0.1");
 }
 
 static void bad_input_is_named_and_the_next_client_is_served(UNUSED void **state)
@@ -183,7 +184,7 @@ static void bad_input_is_named_and_the_next_client_is_served(UNUSED void **state
         assert_int_equal(server.error, cases[i].error);
     }
     assert_int_equal(server.messages, 0);
-    stream_free(connect_and_greet());
+    tcp_stream_free(connect_and_greet());
 }
 
 static void only_whole_messages_renew_the_deadline(UNUSED void **state)
@@ -207,38 +208,38 @@ static void only_whole_messages_renew_the_deadline(UNUSED void **state)
 
 static void refusal_is_reported(UNUSED void **state)
 {
-    stream_listener_free(listener);
+    tcp_stream_listener_free(listener);
     listener = NULL;
-    assert_non_null(stream_connect(async_event_base(&base), address, &client.owner));
+    assert_non_null(tcp_stream_connect(async_event_base(&base), address, &client.owner));
     run_until(&client.closes, 1);
     assert_int_equal(client.error, ECONNREFUSED);
 }
 
 static void busy_port_is_reported(UNUSED void **state)
 {
-    assert_null(stream_listen(async_event_base(&base), address, &server.owner));
+    assert_null(tcp_stream_listen(async_event_base(&base), address, &server.owner));
     assert_int_equal(errno, EADDRINUSE);
 }
 
-static void free_listener(UNUSED struct stream *stream)
+static void free_listener(UNUSED struct tcp_stream *stream)
 {
-    stream_listener_free(listener);
+    tcp_stream_listener_free(listener);
     listener = NULL;
 }
 
 static void listener_freed_in_a_callback_reaps_all_but_the_adopted(UNUSED void **state)
 {
-    struct stream *kept = connect_and_greet();
+    struct tcp_stream *kept = connect_and_greet();
 
-    stream_adopt(server.stream, &server.owner);
+    tcp_stream_adopt(server.stream, &server.owner);
     connect_and_greet();
     server.act = free_listener;
     int fd = connect_raw("BVSC\0\1\0\0BVSC\0\1\0\0", 16);
     run_until(&client.closes, 1);
     assert_int_equal(server.messages, 3);
 
-    server.act = stream_free;
-    stream_send(kept, 1, NULL, 0);
+    server.act = tcp_stream_free;
+    tcp_stream_send(kept, 1, NULL, 0);
     run_until(&client.closes, 2);
     assert_true(server.messages == 4 && server.closes == 0);
     close(fd);
@@ -250,7 +251,7 @@ static void crowd_of_idlers_does_not_keep_a_client_out(UNUSED void **state)
 
     for (size_t i = 0; i < ARRAY_LENGTH(fds); i++)
         fds[i] = connect_raw("", 0);
-    stream_free(connect_and_greet());
+    tcp_stream_free(connect_and_greet());
     assert_int_equal(server.error, EUSERS);
     for (size_t i = 0; i < ARRAY_LENGTH(fds); i++)
         close(fds[i]);
@@ -258,14 +259,14 @@ static void crowd_of_idlers_does_not_keep_a_client_out(UNUSED void **state)
 
 static void queue_is_bounded(UNUSED void **state)
 {
-    static char body[STREAM_MAX_BODY];
-    struct stream *stream = connect_and_greet();
+    static char body[TCP_STREAM_MAX_BODY];
+    struct tcp_stream *stream = connect_and_greet();
 
-    for (int i = 0; i < STREAM_MAX_QUEUED / STREAM_MAX_BODY; i++)
-        assert_int_equal(stream_send(stream, 1, body, sizeof(body)), 0);
-    assert_int_equal(stream_send(stream, 1, body, sizeof(body)), ENOBUFS);
-    run_until(&server.messages, 1 + STREAM_MAX_QUEUED / STREAM_MAX_BODY);
-    stream_free(stream);
+    for (int i = 0; i < TCP_STREAM_MAX_QUEUED / TCP_STREAM_MAX_BODY; i++)
+        assert_int_equal(tcp_stream_send(stream, 1, body, sizeof(body)), 0);
+    assert_int_equal(tcp_stream_send(stream, 1, body, sizeof(body)), ENOBUFS);
+    run_until(&server.messages, 1 + TCP_STREAM_MAX_QUEUED / TCP_STREAM_MAX_BODY);
+    tcp_stream_free(stream);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, setup, teardown)

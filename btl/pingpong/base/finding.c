@@ -118,22 +118,22 @@ void finding_note(struct finding *finding, enum side side, const char *format, .
 }
 
 /* Two ends on one host find the same faults in it. */
-static struct finding *find_twin(struct verdict *verdict, const struct finding *finding)
+static struct finding *find_duplicate(struct verdict *verdict, const struct finding *finding)
 {
-    for (struct finding *twin = verdict->findings; twin < verdict->findings + verdict->count;
-         twin++)
-        if (twin->cause == finding->cause && strcmp(twin->step, finding->step) == 0 &&
-            !twin->saw[SIDE_SERVER][0] && !finding->saw[SIDE_CLIENT][0])
-            return twin;
+    for (struct finding *duplicate = verdict->findings;
+         duplicate < verdict->findings + verdict->count; duplicate++)
+        if (duplicate->cause == finding->cause && strcmp(duplicate->step, finding->step) == 0 &&
+            !duplicate->saw[SIDE_SERVER][0] && !finding->saw[SIDE_CLIENT][0])
+            return duplicate;
     return NULL;
 }
 
 void verdict_add(struct verdict *verdict, enum status status, const struct finding *finding)
 {
-    struct finding *twin = find_twin(verdict, finding);
+    struct finding *duplicate = find_duplicate(verdict, finding);
 
-    if (twin)
-        memcpy(twin->saw[SIDE_SERVER], finding->saw[SIDE_SERVER], SAW_SIZE);
+    if (duplicate)
+        memcpy(duplicate->saw[SIDE_SERVER], finding->saw[SIDE_SERVER], SAW_SIZE);
     else if (verdict->count < MAX_FINDINGS)
         verdict->findings[verdict->count++] = *finding;
     else if (status >

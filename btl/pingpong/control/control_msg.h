@@ -13,23 +13,23 @@
 #include "btl/transport.h"
 #include "common/tcp_stream_frame.h"
 
-enum parcel_type {
-    PARCEL_HELLO = 1,
-    PARCEL_BUSY,
-    PARCEL_HEARTBEAT,
-    PARCEL_OPEN,
-    PARCEL_OPENED,
-    PARCEL_CLOSE,
-    PARCEL_CLOSED,
-    PARCEL_VERDICT,
+enum control_msg_type {
+    CONTROL_MSG_HELLO = 1,
+    CONTROL_MSG_BUSY,
+    CONTROL_MSG_HEARTBEAT,
+    CONTROL_MSG_OPEN,
+    CONTROL_MSG_OPENED,
+    CONTROL_MSG_CLOSE,
+    CONTROL_MSG_CLOSED,
+    CONTROL_MSG_VERDICT,
 };
 
-struct parcel {
+struct control_msg {
     uint16_t type;
     bool is_incoming;
     bool broken; /* a field did not fit, or was out of range */
     size_t length, position;
-    uint8_t bytes[STREAM_MAX_BODY];
+    uint8_t bytes[TCP_STREAM_MAX_BODY];
 };
 
 /* A HELLO starts with these in every release, so that any two can tell that they differ. */
@@ -38,14 +38,14 @@ struct versions {
 };
 #define OUR_VERSIONS ((struct versions){1, WIRE_VERSION})
 
-struct request {
+struct open_request {
     uint32_t rails; /* a bit for each index in the survey */
     uint64_t size;
     uint32_t is_soak;
 };
 
 /* How to reach one end and its buffer. */
-struct whereabouts {
+struct peer_info {
     uint32_t address_length;
     uint8_t address[WIRE_MAX_ADDRESS];
     uint64_t buffer;
@@ -53,22 +53,22 @@ struct whereabouts {
 };
 
 /* One end's account of how things went. */
-struct account {
+struct status_report {
     enum cause cause;
     char text[SAW_SIZE];
 };
 
-void parcel_start(struct parcel *parcel, enum parcel_type type);
-void parcel_load(struct parcel *parcel, const struct stream_message *message);
+void control_msg_start(struct control_msg *msg, enum control_msg_type type);
+void control_msg_load(struct control_msg *msg, const struct tcp_stream_message *message);
 /* Whether an incoming parcel held exactly what was read from it. */
-bool parcel_is_sound(const struct parcel *parcel);
+bool control_msg_is_sound(const struct control_msg *msg);
 
 /* Each writes to an outgoing parcel, or reads from an incoming one. Text is escaped when read. */
-void parcel_versions(struct parcel *parcel, struct versions *versions);
-void parcel_host(struct parcel *parcel, struct host *host);
-void parcel_request(struct parcel *parcel, struct request *request);
-void parcel_whereabouts(struct parcel *parcel, struct whereabouts *whereabouts);
-void parcel_account(struct parcel *parcel, struct account *account);
-void parcel_verdict(struct parcel *parcel, struct verdict *verdict);
+void control_msg_versions(struct control_msg *msg, struct versions *versions);
+void control_msg_host(struct control_msg *msg, struct host *host);
+void control_msg_open_request(struct control_msg *msg, struct open_request *request);
+void control_msg_peer_info(struct control_msg *msg, struct peer_info *peer_info);
+void control_msg_status_report(struct control_msg *msg, struct status_report *status);
+void control_msg_verdict(struct control_msg *msg, struct verdict *verdict);
 
 #endif

@@ -4,32 +4,32 @@
 
 static void end(struct side_channel *channel, int error)
 {
-    stream_free(channel->stream);
+    tcp_stream_free(channel->stream);
     channel->stream = NULL;
     channel->error = error;
 }
 
-static void on_message(void *argument, UNUSED struct stream *stream,
-                       const struct stream_message *message)
+static void on_message(void *argument, UNUSED struct tcp_stream *stream,
+                       const struct tcp_stream_message *message)
 {
     struct side_channel *channel = argument;
 
-    if (message->type == PARCEL_HEARTBEAT)
+    if (message->type == CONTROL_MSG_HEARTBEAT)
         return;
-    if (channel->has_parcel) {
+    if (channel->has_message) {
         end(channel, EPROTO);
         return;
     }
-    parcel_load(&channel->parcel, message);
-    channel->has_parcel = true;
+    control_msg_load(&channel->msg, message);
+    channel->has_message = true;
 }
 
-static void on_return(void *argument, UNUSED struct stream *stream)
+static void on_return(void *argument, UNUSED struct tcp_stream *stream)
 {
     ((struct side_channel *)argument)->flushed = true;
 }
 
-static void on_close(void *argument, UNUSED struct stream *stream, int error)
+static void on_close(void *argument, UNUSED struct tcp_stream *stream, int error)
 {
     end(argument, error);
 }
@@ -40,16 +40,17 @@ static void on_heartbeat(void *argument)
 
     if (!channel->stream)
         return;
-    stream_send(channel->stream, PARCEL_HEARTBEAT, NULL, 0);
+    tcp_stream_send(channel->stream, CONTROL_MSG_HEARTBEAT, NULL, 0);
     async_timer_start(channel->base, channel->heartbeat, SECOND);
 }
 
-struct stream_owner side_channel_owner(struct side_channel *channel, uint64_t patience)
+struct tcp_stream_owner side_channel_owner(struct side_channel *channel, uint64_t timeout)
 {
-    return (struct stream_owner){on_message, on_return, on_close, channel, patience};
+    return (struct tcp_stream_owner){on_message, on_return, on_close, channel, timeout};
 }
 
-bool side_channel_init(struct side_channel *channel, struct async_base *base, struct stream *stream)
+bool side_channel_init(struct side_channel *channel, struct async_base *base,
+                       struct tcp_stream *stream)
 {
     *channel = (struct side_channel){.base = base, .stream = stream, .error = errno};
     if (!stream)
@@ -70,35 +71,34 @@ void side_channel_fini(struct side_channel *channel)
     channel->heartbeat = 0;
 }
 
-void side_channel_set_patience(struct side_channel *channel, uint64_t patience)
+void side_channel_set_timeout(struct side_channel *channel, uint64_t timeout)
 {
-    struct stream_owner owner = side_channel_owner(channel, patience);
+    struct tcp_stream_owner owner = side_channel_owner(channel, timeout);
 
     if (channel->stream)
-        stream_adopt(channel->stream, &owner);
+        tcp_stream_adopt(channel->stream, &owner);
 }
 
-void side_channel_send(struct side_channel *channel, const struct parcel *parcel)
+void side_channel_send(struct side_channel *channel, const struct control_msg *msg)
 {
     if (!channel->stream)
         return;
     channel->flushed = false;
 
-    int error = parcel->broken
-                    ? EMSGSIZE
-                    : stream_send(channel->stream, parcel->type, parcel->bytes, parcel->length);
+    int error = msg->broken ? EMSGSIZE
+                            : tcp_stream_send(channel->stream, msg->type, msg->bytes, msg->length);
     if (error)
         end(channel, error);
     else
-        stream_done(channel->stream);
+        tcp_stream_done(channel->stream);
 }
 
-struct parcel *side_channel_take(struct side_channel *channel)
+struct control_msg *side_channel_take(struct side_channel *channel)
 {
-    if (!channel->has_parcel)
+    if (!channel->has_message)
         return NULL;
-    channel->has_parcel = false;
-    return &channel->parcel;
+    channel->has_message = false;
+    return &channel->msg;
 }
 
 void side_channel_judge(const struct side_channel *channel, const char *step, enum side side,
@@ -107,5 +107,5 @@ void side_channel_judge(const struct side_channel *channel, const char *step, en
     bool nonsense = channel->error == EPROTO || channel->error == EMSGSIZE;
 
     verdict_fail(verdict, nonsense ? CAUSE_BAD_PEER : CAUSE_PEER_LOST, step, side,
-                 "lost the %s: %s", side_name(!side), stream_strerror(channel->error));
+                 "lost the %s: %s", side_name(!side), tcp_stream_strerror(channel->error));
 }

@@ -8,25 +8,25 @@
 
 struct side_channel {
     struct async_base *base;
-    struct stream *stream; /* NULL once it has ended */
-    int error;             /* why it ended */
+    struct tcp_stream *stream; /* NULL once it has ended */
+    int error;                 /* why it ended */
     async_id heartbeat;
     bool flushed; /* all that side_channel_send was given has left */
-    bool has_parcel;
-    struct parcel parcel;
+    bool has_message;
+    struct control_msg msg;
 };
 
 /* The owner to connect or adopt a stream with; `patience` is in microseconds. */
-struct stream_owner side_channel_owner(struct side_channel *channel, uint64_t patience);
+struct tcp_stream_owner side_channel_owner(struct side_channel *channel, uint64_t timeout);
 /* Takes the stream. Returns false if it is NULL, or if memory ran out. */
 bool side_channel_init(struct side_channel *channel, struct async_base *base,
-                       struct stream *stream);
+                       struct tcp_stream *stream);
 void side_channel_fini(struct side_channel *channel);
 
-void side_channel_set_patience(struct side_channel *channel, uint64_t patience);
-void side_channel_send(struct side_channel *channel, const struct parcel *parcel);
+void side_channel_set_timeout(struct side_channel *channel, uint64_t timeout);
+void side_channel_send(struct side_channel *channel, const struct control_msg *msg);
 /* Returns the parcel that has arrived, or NULL. It lasts until the base next runs. */
-struct parcel *side_channel_take(struct side_channel *channel);
+struct control_msg *side_channel_take(struct side_channel *channel);
 /* Tells why the channel ended. */
 void side_channel_judge(const struct side_channel *channel, const char *step, enum side side,
                         struct verdict *verdict);

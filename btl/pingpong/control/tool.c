@@ -53,14 +53,14 @@ void tool_forget_interruption(void)
     interrupted = false;
 }
 
-void tool_doze(struct tool *tool)
+void tool_poll_and_sleep(struct tool *tool)
 {
     async_run(&tool->base);
-    if (!tool->channel.has_parcel)
+    if (!tool->channel.has_message)
         usleep(tool->channel.stream ? MILLISECOND : 10 * MILLISECOND);
 }
 
-uint64_t tool_patience(const struct tool *tool)
+uint64_t tool_side_channel_timeout(const struct tool *tool)
 {
     return 4 * SECOND * tool->options.timeout;
 }
@@ -93,16 +93,16 @@ bool tool_resolve(struct tool *tool, const char *name, const char *step,
     return !error;
 }
 
-struct parcel *tool_await(struct tool *tool, const char *step)
+struct control_msg *tool_await(struct tool *tool, const char *step)
 {
     /* Heartbeats alone must not keep us here. */
-    uint64_t deadline = async_now(&tool->base) + 2 * tool_patience(tool);
+    uint64_t deadline = async_now(&tool->base) + 2 * tool_side_channel_timeout(tool);
     struct side_channel *channel = &tool->channel;
 
-    while (!channel->has_parcel && channel->stream && !tool_is_interrupted() &&
+    while (!channel->has_message && channel->stream && !tool_is_interrupted() &&
            async_now(&tool->base) < deadline)
-        tool_doze(tool);
-    if (channel->has_parcel)
+        tool_poll_and_sleep(tool);
+    if (channel->has_message)
         return side_channel_take(channel);
 
     if (tool_is_interrupted())
@@ -116,35 +116,35 @@ struct parcel *tool_await(struct tool *tool, const char *step)
     return NULL;
 }
 
-bool tool_check(struct tool *tool, const struct parcel *parcel, enum parcel_type type,
+bool tool_check(struct tool *tool, const struct control_msg *msg, enum control_msg_type type,
                 const char *step)
 {
-    if (parcel->type == type && parcel_is_sound(parcel))
+    if (msg->type == type && control_msg_is_sound(msg))
         return true;
     verdict_fail(&tool->verdict, CAUSE_BAD_PEER, step, tool->side,
                  "the %s sent a message that is %s (type %u, %zu bytes)", side_name(!tool->side),
-                 parcel->type == type ? "malformed" : "out of place", parcel->type, parcel->length);
+                 msg->type == type ? "malformed" : "out of place", msg->type, msg->length);
     side_channel_fini(&tool->channel);
     return false;
 }
 
 void tool_send_hello(struct tool *tool)
 {
-    struct parcel parcel;
+    struct control_msg msg;
 
-    parcel_start(&parcel, PARCEL_HELLO);
-    parcel_versions(&parcel, &OUR_VERSIONS);
-    parcel_host(&parcel, &tool->hosts[tool->side]);
-    side_channel_send(&tool->channel, &parcel);
+    control_msg_start(&msg, CONTROL_MSG_HELLO);
+    control_msg_versions(&msg, &OUR_VERSIONS);
+    control_msg_host(&msg, &tool->hosts[tool->side]);
+    side_channel_send(&tool->channel, &msg);
 }
 
-bool tool_read_hello(struct tool *tool, struct parcel *parcel)
+bool tool_read_hello(struct tool *tool, struct control_msg *msg)
 {
     static const char step[] = "exchanging greetings";
     struct versions versions[SIDE_COUNT] = {OUR_VERSIONS, OUR_VERSIONS};
 
-    parcel_versions(parcel, &versions[!tool->side]);
-    if (parcel->type == PARCEL_HELLO && !parcel->broken &&
+    control_msg_versions(msg, &versions[!tool->side]);
+    if (msg->type == CONTROL_MSG_HELLO && !msg->broken &&
         memcmp(&versions[0], &versions[1], sizeof *versions) != 0) {
         struct finding finding = {.cause = CAUSE_WIRE_VERSION};
 
@@ -153,21 +153,21 @@ bool tool_read_hello(struct tool *tool, struct parcel *parcel)
             finding_note(&finding, side, "the %s has wire version %u and side channel version %u",
                          side_name(side), versions[side].wire, versions[side].side_channel);
         verdict_add(&tool->verdict, STATUS_FAILED, &finding);
-        tool_hang_up(tool);
+        tool_disconnect(tool);
         return false;
     }
-    parcel_host(parcel, &tool->hosts[!tool->side]);
-    if (!tool_check(tool, parcel, PARCEL_HELLO, step))
+    control_msg_host(msg, &tool->hosts[!tool->side]);
+    if (!tool_check(tool, msg, CONTROL_MSG_HELLO, step))
         return false;
     report_hosts(&tool->report, tool->hosts[SIDE_CLIENT].name, tool->hosts[SIDE_SERVER].name);
     return true;
 }
 
-void tool_hang_up(struct tool *tool)
+void tool_disconnect(struct tool *tool)
 {
     uint64_t deadline = async_now(&tool->base) + SECOND;
 
     while (tool->channel.stream && !tool->channel.flushed && async_now(&tool->base) < deadline)
-        tool_doze(tool);
+        tool_poll_and_sleep(tool);
     side_channel_fini(&tool->channel);
 }

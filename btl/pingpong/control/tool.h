@@ -29,9 +29,9 @@ bool tool_is_interrupted(void);
 void tool_forget_interruption(void);
 
 /* Runs the base once, and sleeps a moment: for when nothing is being timed. */
-void tool_doze(struct tool *tool);
+void tool_poll_and_sleep(struct tool *tool);
 /* How long the other end may be silent on the side channel. */
-uint64_t tool_patience(const struct tool *tool);
+uint64_t tool_side_channel_timeout(const struct tool *tool);
 
 /* These return false, or NULL, after adding the reason to the verdict. */
 
@@ -41,14 +41,14 @@ bool tool_survey(struct tool *tool);
 bool tool_resolve(struct tool *tool, const char *name, const char *step,
                   struct addrinfo **addresses);
 /* Waits for the other end's next parcel. */
-struct parcel *tool_await(struct tool *tool, const char *step);
+struct control_msg *tool_await(struct tool *tool, const char *step);
 /* Checks that a parcel had that type, and held just what has been read from it. */
-bool tool_check(struct tool *tool, const struct parcel *parcel, enum parcel_type type,
+bool tool_check(struct tool *tool, const struct control_msg *msg, enum control_msg_type type,
                 const char *step);
-bool tool_read_hello(struct tool *tool, struct parcel *parcel);
+bool tool_read_hello(struct tool *tool, struct control_msg *msg);
 
 void tool_send_hello(struct tool *tool);
 /* Lets what was sent leave, within a bound, and closes the side channel. */
-void tool_hang_up(struct tool *tool);
+void tool_disconnect(struct tool *tool);
 
 #endif

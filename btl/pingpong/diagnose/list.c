@@ -251,7 +251,7 @@ static void try_to_start(struct tool *tool)
     struct traffic traffic;
 
     tool->shows_notices = false;
-    if (!traffic_open(&traffic, tool, &(struct request){.rails = UINT32_MAX}))
+    if (!traffic_open(&traffic, tool, &(struct open_request){.rails = UINT32_MAX}))
         verdict_fail(&tool->verdict, traffic.fault.cause, "starting the transport", tool->side,
                      "%s", traffic.fault.text);
     traffic_close(&traffic);

@@ -31,7 +31,7 @@ static enum cause find_obstacle(const struct host_port *client, const struct hos
 }
 
 /* Hosts are usually cabled alike, so ports in the same place come first. */
-static int rank_of(const struct pair *pair)
+static int sort_key(const struct port_pair *pair)
 {
     int hope = (pair->obstacle != CAUSE_NONE) + pair_is_hopeless(pair) +
                (pair->obstacle == CAUSE_NO_COMMON_GID);
@@ -42,11 +42,11 @@ static int rank_of(const struct pair *pair)
 
 static int compare_pairs(const void *left, const void *right)
 {
-    return rank_of(left) - rank_of(right);
+    return sort_key(left) - sort_key(right);
 }
 
-unsigned pairs_rank(const struct host *const hosts[SIDE_COUNT],
-                    struct pair pairs[MAX_RAILS * MAX_RAILS])
+unsigned port_pairs_sort(const struct host *const hosts[SIDE_COUNT],
+                         struct port_pair pairs[MAX_RAILS * MAX_RAILS])
 {
     unsigned count = 0;
 
@@ -55,7 +55,8 @@ unsigned pairs_rank(const struct host *const hosts[SIDE_COUNT],
             const struct host_port *client = &hosts[SIDE_CLIENT]->ports[i];
             const struct host_port *server = &hosts[SIDE_SERVER]->ports[j];
 
-            pairs[count++] = (struct pair){{i, j}, {client, server}, find_obstacle(client, server)};
+            pairs[count++] =
+                (struct port_pair){{i, j}, {client, server}, find_obstacle(client, server)};
         }
     }
     qsort(pairs, count, sizeof *pairs, compare_pairs);

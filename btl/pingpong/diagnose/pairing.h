@@ -4,7 +4,7 @@
 
 #include "btl/pingpong/base/host.h"
 
-struct pair {
+struct port_pair {
     unsigned index[SIDE_COUNT];
     const struct host_port *ends[SIDE_COUNT];
     /* CAUSE_NONE, or the likely cause if the pair does not work. */
@@ -12,11 +12,11 @@ struct pair {
 };
 
 /* Lists every pair of working ports, the most promising first. Returns how many. */
-unsigned pairs_rank(const struct host *const hosts[SIDE_COUNT],
-                    struct pair pairs[MAX_RAILS * MAX_RAILS]);
+unsigned port_pairs_sort(const struct host *const hosts[SIDE_COUNT],
+                         struct port_pair pairs[MAX_RAILS * MAX_RAILS]);
 
 /* Different subnets may be routed, and are worth a try. The other obstacles are not. */
-static inline bool pair_is_hopeless(const struct pair *pair)
+static inline bool pair_is_hopeless(const struct port_pair *pair)
 {
     return pair->obstacle && pair->obstacle != CAUSE_NO_COMMON_SUBNET;
 }

@@ -21,39 +21,40 @@ struct prober {
         const struct failure *first_failure;
     } ports[SIDE_COUNT][MAX_RAILS];
     struct failure {
-        const struct pair *pair;
+        const struct port_pair *pair;
         struct finding finding;
     } failures[MAX_RAILS * MAX_RAILS];
-    struct attempt attempt;
+    struct run run;
 };
 
-static bool check(struct attempt *attempt, enum operation operation, size_t size)
+static bool check(struct run *run, enum operation operation, size_t size)
 {
-    attempt_note_step(attempt, operation, size);
-    return exercise_check(&attempt->traffic, operation, size);
+    run_note_step(run, operation, size);
+    return workload_check(&run->traffic, operation, size);
 }
 
 /* Sends ever larger messages, up to `largest`. Returns the last size that passed. */
-static size_t climb(struct prober *prober, const struct pair *pair, size_t largest)
+static size_t send_growing_sizes(struct prober *prober, const struct port_pair *pair,
+                                 size_t largest)
 {
     uint32_t rails[] = {1u << pair->index[SIDE_CLIENT], 1u << pair->index[SIDE_SERVER]};
-    struct attempt *attempt = &prober->attempt;
-    char route[sizeof attempt->route] = "";
+    struct run *run = &prober->run;
+    char route[sizeof run->route] = "";
     size_t passed = 0;
 
     text_append(route, sizeof route, "between %s and %s", pair->ends[SIDE_CLIENT]->name,
                 pair->ends[SIDE_SERVER]->name);
-    if (!attempt_begin(attempt, prober->tool, rails, largest, false, route))
+    if (!run_begin(run, prober->tool, rails, largest, false, route))
         return 0;
-    for (size_t size = SMALLEST; size <= largest && check(attempt, OPERATION_SEND, size); size *= 2)
+    for (size_t size = SMALLEST; size <= largest && check(run, OPERATION_SEND, size); size *= 2)
         passed = size;
-    if (passed == PROBED_SIZE && check(attempt, OPERATION_PUT, PROBED_SIZE))
-        check(attempt, OPERATION_GET, PROBED_SIZE);
+    if (passed == PROBED_SIZE && check(run, OPERATION_PUT, PROBED_SIZE))
+        check(run, OPERATION_GET, PROBED_SIZE);
     return passed;
 }
 
 /* Returns false if the whole run must end. */
-static bool try_pair(struct prober *prober, const struct pair *pair, struct finding *finding)
+static bool try_pair(struct prober *prober, const struct port_pair *pair, struct finding *finding)
 {
     if (pair_is_hopeless(pair)) {
         *finding = (struct finding){.cause = pair->obstacle};
@@ -62,10 +63,10 @@ static bool try_pair(struct prober *prober, const struct pair *pair, struct find
         return true;
     }
 
-    size_t passed = climb(prober, pair, PROBED_SIZE);
-    if (!attempt_end(&prober->attempt))
+    size_t passed = send_growing_sizes(prober, pair, PROBED_SIZE);
+    if (!run_end(&prober->run))
         return false;
-    *finding = prober->attempt.fault;
+    *finding = prober->run.fault;
     if (finding->cause != CAUSE_DEAD_PATH)
         return true;
     if (!passed) {
@@ -75,18 +76,19 @@ static bool try_pair(struct prober *prober, const struct pair *pair, struct find
     /* Was it the size, or did the path die just then? A packet can be no larger than 4 KiB. */
     if (passed > 4 * KIB)
         return true;
-    if (climb(prober, pair, SMALLEST))
+    if (send_growing_sizes(prober, pair, SMALLEST))
         finding->cause = CAUSE_PATH_MTU;
-    return attempt_end(&prober->attempt);
+    return run_end(&prober->run);
 }
 
-static struct port_record *record_of(struct prober *prober, const struct pair *pair, enum side side)
+static struct port_record *record_of(struct prober *prober, const struct port_pair *pair,
+                                     enum side side)
 {
     return &prober->ports[side][pair->index[side]];
 }
 
 /* A silent port may be cabled to another of the peer's, so it tries those that look as good. */
-static bool wants_pair(struct prober *prober, const struct pair *pair, enum side side)
+static bool wants_pair(struct prober *prober, const struct port_pair *pair, enum side side)
 {
     const struct port_record *port = record_of(prober, pair, side);
     const struct failure *failure = port->first_failure;
@@ -99,7 +101,7 @@ static bool wants_pair(struct prober *prober, const struct pair *pair, enum side
            async_now(&prober->tool->base) < prober->search_ends;
 }
 
-static bool probe_pair(struct prober *prober, const struct pair *pair)
+static bool probe_pair(struct prober *prober, const struct port_pair *pair)
 {
     struct failure *failure = &prober->failures[prober->failure_count];
 
@@ -157,10 +159,10 @@ unsigned probe_rails(struct tool *tool, uint32_t bad[SIDE_COUNT])
         .search_ends =
             async_now(&tool->base) + TIMEOUTS_FOR_SEARCH * SECOND * tool->options.timeout,
     };
-    struct pair pairs[MAX_RAILS * MAX_RAILS];
-    unsigned count = pairs_rank(hosts, pairs);
+    struct port_pair pairs[MAX_RAILS * MAX_RAILS];
+    unsigned count = port_pairs_sort(hosts, pairs);
 
-    for (const struct pair *pair = pairs; pair < pairs + count; pair++)
+    for (const struct port_pair *pair = pairs; pair < pairs + count; pair++)
         if ((wants_pair(&prober, pair, SIDE_CLIENT) || wants_pair(&prober, pair, SIDE_SERVER)) &&
             !probe_pair(&prober, pair))
             return 0;

@@ -7,75 +7,75 @@
 /* In bytes a microsecond: the other end is silent while it fills or checks its buffer. */
 enum { SLOWEST_CHECK = 100 };
 
-static void note_step(struct attempt *attempt, const char *action)
+static void note_step(struct run *run, const char *action)
 {
-    attempt->fault.step[0] = '\0';
-    text_append(attempt->fault.step, sizeof attempt->fault.step, "%s %s", action, attempt->route);
+    run->fault.step[0] = '\0';
+    text_append(run->fault.step, sizeof run->fault.step, "%s %s", action, run->route);
 }
 
-void attempt_note_step(struct attempt *attempt, enum operation operation, size_t size)
+void run_note_step(struct run *run, enum operation operation, size_t size)
 {
     static const char *const verbs[] = {"sending", "putting", "getting", "adding atomically to"};
     char action[64] = "";
 
     text_append(action, sizeof action, "%s %s", verbs[operation], bytes_word(size).text);
-    note_step(attempt, action);
+    note_step(run, action);
 }
 
 /* A stall at one end is often only the sign of what the other end knows. */
-static void take_account(struct finding *finding, enum side side, const struct account *account)
+static void take_status(struct finding *finding, enum side side, const struct status_report *status)
 {
-    finding_note(finding, side, "%s", account->text);
-    if (account->cause && (!finding->cause || finding->cause == CAUSE_DEAD_PATH))
-        finding->cause = account->cause;
+    finding_note(finding, side, "%s", status->text);
+    if (status->cause && (!finding->cause || finding->cause == CAUSE_DEAD_PATH))
+        finding->cause = status->cause;
 }
 
-static bool open_server(struct attempt *attempt, struct request *request)
+static bool open_server(struct run *run, struct open_request *request)
 {
-    struct traffic *traffic = &attempt->traffic;
+    struct traffic *traffic = &run->traffic;
     struct tool *tool = traffic->tool;
-    struct account fault = {0}, caveat = {0};
-    struct whereabouts whereabouts;
-    struct parcel parcel, *reply;
+    struct status_report fault = {0}, warning = {0};
+    struct peer_info peer_info;
+    struct control_msg msg, *reply;
 
-    traffic_whereabouts(traffic, &whereabouts);
-    parcel_start(&parcel, PARCEL_OPEN);
-    parcel_request(&parcel, request);
-    parcel_whereabouts(&parcel, &whereabouts);
-    side_channel_send(&tool->channel, &parcel);
+    traffic_peer_info(traffic, &peer_info);
+    control_msg_start(&msg, CONTROL_MSG_OPEN);
+    control_msg_open_request(&msg, request);
+    control_msg_peer_info(&msg, &peer_info);
+    side_channel_send(&tool->channel, &msg);
 
-    if (!(reply = tool_await(tool, attempt->fault.step)))
+    if (!(reply = tool_await(tool, run->fault.step)))
         return false;
-    parcel_account(reply, &fault);
-    parcel_account(reply, &caveat);
-    parcel_whereabouts(reply, &whereabouts);
-    if (!tool_check(tool, reply, PARCEL_OPENED, attempt->fault.step))
+    control_msg_status_report(reply, &fault);
+    control_msg_status_report(reply, &warning);
+    control_msg_peer_info(reply, &peer_info);
+    if (!tool_check(tool, reply, CONTROL_MSG_OPENED, run->fault.step))
         return false;
-    take_account(&attempt->fault, SIDE_SERVER, &fault);
-    take_account(&attempt->caveat, SIDE_SERVER, &caveat);
-    attempt->server_is_open = !fault.cause;
-    return attempt->server_is_open && traffic_meet(traffic, &whereabouts);
+    take_status(&run->fault, SIDE_SERVER, &fault);
+    take_status(&run->warning, SIDE_SERVER, &warning);
+    run->server_is_open = !fault.cause;
+    return run->server_is_open && traffic_add_peer(traffic, &peer_info);
 }
 
-bool attempt_begin(struct attempt *attempt, struct tool *tool, const uint32_t rails[SIDE_COUNT],
-                   uint64_t size, bool is_soak, const char *route)
+bool run_begin(struct run *run, struct tool *tool, const uint32_t rails[SIDE_COUNT], uint64_t size,
+               bool is_soak, const char *route)
 {
-    struct request request = {rails[SIDE_CLIENT], size, is_soak};
-    struct traffic *traffic = &attempt->traffic;
+    struct open_request request = {rails[SIDE_CLIENT], size, is_soak};
+    struct traffic *traffic = &run->traffic;
 
-    memset(attempt, 0, sizeof *attempt);
-    text_append(attempt->route, sizeof attempt->route, "%s", route);
-    note_step(attempt, "preparing to connect");
-    memcpy(attempt->caveat.step, attempt->fault.step, sizeof attempt->caveat.step);
+    memset(run, 0, sizeof *run);
+    text_append(run->route, sizeof run->route, "%s", route);
+    note_step(run, "preparing to connect");
+    memcpy(run->warning.step, run->fault.step, sizeof run->warning.step);
     if (!traffic_open(traffic, tool, &request))
         return false;
-    take_account(&attempt->caveat, SIDE_CLIENT, &traffic->caveat);
+    take_status(&run->warning, SIDE_CLIENT, &traffic->warning);
 
     request.rails = rails[SIDE_SERVER];
-    if (!open_server(attempt, &request))
+    if (!open_server(run, &request))
         return false;
-    note_step(attempt, "connecting");
-    traffic->patience = tool->options.timeout * SECOND + size / SLOWEST_CHECK;
+    note_step(run, "connecting");
+    traffic->timeout = tool->options.timeout * SECOND + size / SLOWEST_CHECK;
     endpoint_connect(traffic->endpoint, true);
     while (!stats_counter(traffic->transport, COUNTER_CONNECTIONS))
         if (!traffic_step(traffic))
@@ -83,37 +83,37 @@ bool attempt_begin(struct attempt *attempt, struct tool *tool, const uint32_t ra
     return true;
 }
 
-static bool close_server(struct attempt *attempt)
+static bool close_server(struct run *run)
 {
-    struct tool *tool = attempt->traffic.tool;
-    struct account account = {0};
-    struct parcel parcel, *reply;
+    struct tool *tool = run->traffic.tool;
+    struct status_report status = {0};
+    struct control_msg msg, *reply;
 
-    parcel_start(&parcel, PARCEL_CLOSE);
-    side_channel_send(&tool->channel, &parcel);
-    if (!(reply = tool_await(tool, attempt->fault.step)))
+    control_msg_start(&msg, CONTROL_MSG_CLOSE);
+    side_channel_send(&tool->channel, &msg);
+    if (!(reply = tool_await(tool, run->fault.step)))
         return false;
-    parcel_account(reply, &account);
-    if (!tool_check(tool, reply, PARCEL_CLOSED, attempt->fault.step))
+    control_msg_status_report(reply, &status);
+    if (!tool_check(tool, reply, CONTROL_MSG_CLOSED, run->fault.step))
         return false;
-    take_account(&attempt->fault, SIDE_SERVER, &account);
+    take_status(&run->fault, SIDE_SERVER, &status);
     return true;
 }
 
-bool attempt_end(struct attempt *attempt)
+bool run_end(struct run *run)
 {
-    struct traffic *traffic = &attempt->traffic;
-    struct account account;
+    struct traffic *traffic = &run->traffic;
+    struct status_report status;
 
-    traffic_account(traffic, &account);
-    take_account(&attempt->fault, SIDE_CLIENT, &account);
+    traffic_status_report(traffic, &status);
+    take_status(&run->fault, SIDE_CLIENT, &status);
     if (traffic->transport) {
-        attempt->migrations = stats_counter(traffic->transport, COUNTER_MIGRATIONS);
-        attempt->repairs = stats_counter(traffic->transport, COUNTER_REPAIRS);
+        run->migrations = stats_counter(traffic->transport, COUNTER_MIGRATIONS);
+        run->repairs = stats_counter(traffic->transport, COUNTER_REPAIRS);
     }
     traffic_close(traffic);
-    if (attempt->server_is_open)
-        return close_server(attempt);
+    if (run->server_is_open)
+        return close_server(run);
     /* Without a fault of the traffic, it was the side channel that failed. */
-    return attempt->fault.cause;
+    return run->fault.cause;
 }

@@ -4,9 +4,9 @@
 #include "btl/pingpong/measure/run.h"
 
 /* The side channel may run over the very cable that is pulled. TCP gives up about then. */
-#define SOAK_PATIENCE (900 * SECOND)
+#define SOAK_SIDE_CHANNEL_TIMEOUT (900 * SECOND)
 
 /* Keeps checked traffic flowing, and reports what happens, until its time is up or a signal. */
-void soak_run(struct attempt *attempt);
+void soak_run(struct run *run);
 
 #endif

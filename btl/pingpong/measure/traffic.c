@@ -24,7 +24,7 @@ bool traffic_fail(struct traffic *traffic, enum cause cause, const char *format,
     return false;
 }
 
-static void step_forwards(struct traffic *traffic)
+static void note_progress(struct traffic *traffic)
 {
     traffic->steps++;
     traffic->idle_polls = 0;
@@ -35,10 +35,10 @@ static void on_receive(UNUSED struct endpoint *from, uint8_t tag, void *payload,
 {
     struct traffic *traffic = context;
 
-    step_forwards(traffic);
-    if (tag == TAG_ORDER && length == sizeof traffic->order) {
-        memcpy(&traffic->order, payload, length);
-    } else if (tag < TAG_ORDER && length <= traffic->size - traffic->assembled) {
+    note_progress(traffic);
+    if (tag == TAG_CHECK && length == sizeof traffic->check_request) {
+        memcpy(&traffic->check_request, payload, length);
+    } else if (tag < TAG_CHECK && length <= traffic->size - traffic->assembled) {
         memcpy(traffic->buffer + traffic->assembled, payload, length);
         traffic->assembled += length;
         if (tag == TAG_PART)
@@ -130,8 +130,8 @@ static void check_pinned(struct traffic *traffic, const struct survey *survey)
     }
     if (region_mr_count(traffic->region) >= wanted)
         return;
-    traffic->caveat.cause = cause_of_shortage(survey, UINT64_MAX);
-    text_append(traffic->caveat.text, SAW_SIZE,
+    traffic->warning.cause = cause_of_shortage(survey, UINT64_MAX);
+    text_append(traffic->warning.text, SAW_SIZE,
                 "cannot pin a buffer of %s, so puts and gets are copied; the lock limit is %s",
                 bytes_word(traffic->size).text, bytes_word(survey->memlock_limit).text);
 }
@@ -161,7 +161,7 @@ static bool open_buffer(struct traffic *traffic)
                         bytes_word(traffic->size).text);
 }
 
-bool traffic_open(struct traffic *traffic, struct tool *tool, const struct request *request)
+bool traffic_open(struct traffic *traffic, struct tool *tool, const struct open_request *request)
 {
     struct surveyed_port ports[MAX_RAILS];
     struct survey survey = choose_rails(&tool->survey, request->rails, ports);
@@ -176,17 +176,17 @@ bool traffic_open(struct traffic *traffic, struct tool *tool, const struct reque
     return true;
 }
 
-void traffic_whereabouts(const struct traffic *traffic, struct whereabouts *ours)
+void traffic_peer_info(const struct traffic *traffic, struct peer_info *ours)
 {
     ours->address_length = transport_address(traffic->transport, ours->address);
     ours->buffer = (uintptr_t)traffic->buffer;
     ours->handle = *region_handle(traffic->region);
 }
 
-bool traffic_meet(struct traffic *traffic, const struct whereabouts *peer)
+bool traffic_add_peer(struct traffic *traffic, const struct peer_info *peer)
 {
     traffic->peer = *peer;
-    traffic->reviewed_at = async_now(&traffic->tool->base);
+    traffic->ticked_at = async_now(&traffic->tool->base);
     traffic->endpoint = endpoint_acquire(traffic->transport, !traffic->tool->side);
     return traffic->endpoint ||
            traffic_fail(traffic, CAUSE_BAD_PEER, "the %s's address is not usable",
@@ -211,12 +211,12 @@ void traffic_close(struct traffic *traffic)
     traffic->buffer = NULL;
 }
 
-void traffic_account(const struct traffic *traffic, struct account *account)
+void traffic_status_report(const struct traffic *traffic, struct status_report *status)
 {
-    char *text = account->text;
+    char *text = status->text;
 
-    *account = traffic->fault;
-    if (!traffic->endpoint || account->cause == CAUSE_WRONG_DATA)
+    *status = traffic->fault;
+    if (!traffic->endpoint || status->cause == CAUSE_WRONG_DATA)
         return;
     text_append(text, SAW_SIZE, "%s", text[0] ? "; " : "");
     if (!stats_counter(traffic->transport, COUNTER_CONNECTIONS))
@@ -231,7 +231,7 @@ void traffic_account(const struct traffic *traffic, struct account *account)
 }
 
 /* The pieces of a long transfer count as steps; those that are only posted again do not. */
-static int64_t distance_covered(const struct traffic *traffic)
+static int64_t rdma_fragments_posted(const struct traffic *traffic)
 {
     const struct transport *transport = traffic->transport;
 
@@ -241,25 +241,25 @@ static int64_t distance_covered(const struct traffic *traffic)
                      stats_counter(transport, COUNTER_REPLAYED));
 }
 
-void traffic_review(struct traffic *traffic)
+void traffic_tick(struct traffic *traffic)
 {
     const struct side_channel *channel = &traffic->tool->channel;
     uint64_t now = async_now(&traffic->tool->base);
-    int64_t distance = distance_covered(traffic);
+    int64_t fragments = rdma_fragments_posted(traffic);
 
     /* A longer gap means that this process was not running, which is not the path's fault. */
-    traffic->stalled_for += MIN(now - traffic->reviewed_at, 2 * SECOND);
+    traffic->stalled_for += MIN(now - traffic->ticked_at, 2 * SECOND);
     traffic->longest_stall = MAX(traffic->longest_stall, traffic->stalled_for);
-    if (traffic->steps || distance > traffic->furthest)
+    if (traffic->steps || fragments > traffic->most_fragments)
         traffic->stalled_for = 0;
-    traffic->furthest = traffic->steps ? distance : MAX(traffic->furthest, distance);
+    traffic->most_fragments = traffic->steps ? fragments : MAX(traffic->most_fragments, fragments);
     traffic->steps = 0;
-    traffic->reviewed_at = now;
+    traffic->ticked_at = now;
 
-    if (traffic->patience && traffic->stalled_for >= traffic->patience)
+    if (traffic->timeout && traffic->stalled_for >= traffic->timeout)
         traffic_fail(traffic, CAUSE_DEAD_PATH, "no answer for %.0f s",
                      (double)traffic->stalled_for / SECOND);
-    traffic->is_stopped |= tool_is_interrupted() || !channel->stream || channel->has_parcel;
+    traffic->is_stopped |= tool_is_interrupted() || !channel->stream || channel->has_message;
     sched_yield();
 }
 
@@ -279,7 +279,7 @@ static bool send_part(struct traffic *traffic, enum tag tag, const void *data, s
             return false;
     memcpy(send_buffer_data(buffer), data, size);
     send_commit(endpoint, buffer, size, tag);
-    step_forwards(traffic);
+    note_progress(traffic);
     return true;
 }
 
@@ -305,7 +305,7 @@ static void on_transfer_done(struct transfer *transfer, int error)
 
     slot->is_busy = false;
     slot->traffic->transfers_done++;
-    step_forwards(slot->traffic);
+    note_progress(slot->traffic);
     if (error)
         traffic_fail(slot->traffic, CAUSE_DEVICE_ERROR, "a transfer failed: %s", strerror(error));
 }

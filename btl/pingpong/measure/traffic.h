@@ -12,10 +12,10 @@ enum tag {
     TAG_PART,
     TAG_DATA,  /* needs no answer */
     TAG_ECHO,  /* the server sends it back as TAG_DATA */
-    TAG_ORDER, /* a struct order, which bypasses the buffer; the server returns it with `checked` */
+    TAG_CHECK, /* a struct order, which bypasses the buffer; the server returns it with `checked` */
 };
 
-struct order {
+struct check_request {
     __le64 check_size; /* check so much of the buffer, */
     __le64 fill_size;  /* then fill so much */
     __le64 seed;
@@ -28,7 +28,7 @@ struct traffic {
     struct endpoint *endpoint;
     struct region *region;
     struct region *results; /* the words again: they must be pinned even if the rest cannot be */
-    struct whereabouts peer;
+    struct peer_info peer;
 
     char *buffer;
     size_t size;
@@ -38,7 +38,7 @@ struct traffic {
     size_t assembled, last_size, largest_size;
     uint64_t messages;
     enum tag last_tag;
-    struct order order;
+    struct check_request check_request;
 
     struct traffic_transfer {
         struct transfer transfer;
@@ -49,40 +49,40 @@ struct traffic {
     uint64_t seed, atomics;
 
     /* Stalls, in microseconds, as exact as the reviews are frequent. */
-    uint64_t patience; /* 0: no limit */
-    uint64_t stalled_for, longest_stall, reviewed_at;
+    uint64_t timeout; /* 0: no limit */
+    uint64_t stalled_for, longest_stall, ticked_at;
     uint64_t steps; /* of ours, forwards */
-    int64_t furthest;
+    int64_t most_fragments;
     unsigned idle_polls;
 
-    bool is_stopped;       /* every wait now fails */
-    struct account fault;  /* why, unless the side channel or a signal stopped it */
-    struct account caveat; /* what did not stop it, but slows it */
+    bool is_stopped;              /* every wait now fails */
+    struct status_report fault;   /* why, unless the side channel or a signal stopped it */
+    struct status_report warning; /* what did not stop it, but slows it */
 };
 
 /* Each returns false with `fault` set. Call traffic_close either way. */
-bool traffic_open(struct traffic *traffic, struct tool *tool, const struct request *request);
-bool traffic_meet(struct traffic *traffic, const struct whereabouts *peer);
+bool traffic_open(struct traffic *traffic, struct tool *tool, const struct open_request *request);
+bool traffic_add_peer(struct traffic *traffic, const struct peer_info *peer);
 void traffic_close(struct traffic *traffic);
 
-void traffic_whereabouts(const struct traffic *traffic, struct whereabouts *ours);
+void traffic_peer_info(const struct traffic *traffic, struct peer_info *ours);
 /* The fault, if any, and what this end has seen. */
-void traffic_account(const struct traffic *traffic, struct account *account);
+void traffic_status_report(const struct traffic *traffic, struct status_report *status);
 /* Returns false. Only the first fault is kept. */
 bool traffic_fail(struct traffic *traffic, enum cause cause, const char *format, ...)
     PRINTF_LIKE(3);
 
 /* Notices stalls, signals and news on the side channel, and lets a peer on this processor run. */
-void traffic_review(struct traffic *traffic);
+void traffic_tick(struct traffic *traffic);
 
 /* One turn of a wait. Returns false when the wait must end. */
 static inline bool traffic_step(struct traffic *traffic)
 {
-    enum { POLLS_PER_REVIEW = 256 };
+    enum { POLLS_PER_TICK = 256 };
 
     transport_progress(traffic->transport);
-    if (++traffic->idle_polls % POLLS_PER_REVIEW == 0)
-        traffic_review(traffic);
+    if (++traffic->idle_polls % POLLS_PER_TICK == 0)
+        traffic_tick(traffic);
     return !traffic->is_stopped;
 }
 

@@ -7,7 +7,7 @@
 #include "btl/pingpong/measure/pattern.h"
 
 /* Without --iterations. The warm-up is long enough for the peer to offer an eager ring. */
-enum { WARM_UP = 200, LEAST_ITERATIONS = 3, MOST_ITERATIONS = 10000, MOMENT_NS = 100000000 };
+enum { WARM_UP = 200, LEAST_ITERATIONS = 3, MOST_ITERATIONS = 10000, TIME_LIMIT_NS = 100000000 };
 
 static const enum transfer_kind transfer_kinds[] = {
     [OPERATION_PUT] = TRANSFER_PUT,
@@ -31,9 +31,9 @@ static bool await_transfers(struct traffic *traffic)
     return true;
 }
 
-void exercise_serve(struct traffic *traffic)
+void workload_serve(struct traffic *traffic)
 {
-    struct order *order = &traffic->order;
+    struct check_request *request = &traffic->check_request;
 
     for (uint64_t answered = 0; traffic_step(traffic) && !tool_is_interrupted();) {
         if (answered == traffic->messages)
@@ -41,14 +41,14 @@ void exercise_serve(struct traffic *traffic)
         answered = traffic->messages;
         if (traffic->last_tag == TAG_ECHO) {
             traffic_send(traffic, TAG_DATA, traffic->buffer, traffic->last_size);
-        } else if (traffic->last_tag == TAG_ORDER) {
-            size_t check_size = MIN(le64toh(order->check_size), traffic->size);
+        } else if (traffic->last_tag == TAG_CHECK) {
+            size_t check_size = MIN(le64toh(request->check_size), traffic->size);
 
-            order->checked =
-                htole64(pattern_check(traffic->buffer, check_size, le64toh(order->seed)));
-            pattern_fill(traffic->buffer, MIN(le64toh(order->fill_size), traffic->size),
-                         le64toh(order->seed));
-            traffic_send(traffic, TAG_ORDER, order, sizeof *order);
+            request->checked =
+                htole64(pattern_check(traffic->buffer, check_size, le64toh(request->seed)));
+            pattern_fill(traffic->buffer, MIN(le64toh(request->fill_size), traffic->size),
+                         le64toh(request->seed));
+            traffic_send(traffic, TAG_CHECK, request, sizeof *request);
         }
     }
 }
@@ -61,12 +61,13 @@ static bool is_all_right(struct traffic *traffic, enum side side, uint64_t right
 }
 
 /* The answer also shows that every earlier message has arrived. */
-static bool order_server(struct traffic *traffic, size_t check_size, size_t fill_size)
+static bool request_check(struct traffic *traffic, size_t check_size, size_t fill_size)
 {
-    struct order order = {htole64(check_size), htole64(fill_size), htole64(traffic->seed), 0};
+    struct check_request request = {htole64(check_size), htole64(fill_size), htole64(traffic->seed),
+                                    0};
 
-    return traffic_send(traffic, TAG_ORDER, &order, sizeof order) && await_message(traffic) &&
-           is_all_right(traffic, SIDE_SERVER, le64toh(traffic->order.checked), check_size);
+    return traffic_send(traffic, TAG_CHECK, &request, sizeof request) && await_message(traffic) &&
+           is_all_right(traffic, SIDE_SERVER, le64toh(traffic->check_request.checked), check_size);
 }
 
 static bool begin(struct traffic *traffic, enum operation operation, size_t size, enum tag tag)
@@ -98,12 +99,12 @@ static bool check_buffers(struct traffic *traffic, enum operation operation, siz
 {
     if (operation == OPERATION_ATOMIC)
         return check_total(traffic);
-    return order_server(traffic, size, 0) &&
+    return request_check(traffic, size, 0) &&
            is_all_right(traffic, SIDE_CLIENT, pattern_check(traffic->buffer, size, traffic->seed),
                         size);
 }
 
-bool exercise_check(struct traffic *traffic, enum operation operation, size_t size)
+bool workload_check(struct traffic *traffic, enum operation operation, size_t size)
 {
     if (operation == OPERATION_ATOMIC)
         return check_total(traffic);
@@ -111,7 +112,7 @@ bool exercise_check(struct traffic *traffic, enum operation operation, size_t si
     traffic->seed++;
     if (operation != OPERATION_GET)
         pattern_fill(traffic->buffer, size, traffic->seed);
-    else if (!order_server(traffic, 0, size))
+    else if (!request_check(traffic, 0, size))
         return false;
     if (!begin(traffic, operation, size, TAG_ECHO))
         return false;
@@ -176,8 +177,9 @@ static bool measure_latency(const struct trial *trial, struct result *result)
 
     if (!samples)
         return traffic_fail(trial->traffic, CAUSE_SYSTEM_ERROR, "no memory for the samples");
-    if (sample_latency(trial, samples, 1, WARM_UP, MOMENT_NS / 4))
-        count = sample_latency(trial, samples, asked ? asked : LEAST_ITERATIONS, most, MOMENT_NS);
+    if (sample_latency(trial, samples, 1, WARM_UP, TIME_LIMIT_NS / 4))
+        count =
+            sample_latency(trial, samples, asked ? asked : LEAST_ITERATIONS, most, TIME_LIMIT_NS);
     if (count) {
         /* A send's latency is half its round trip. */
         double scale = trial->operation == OPERATION_SEND ? 0.5e-3 : 1e-3;
@@ -201,24 +203,24 @@ static bool measure_rate(const struct trial *trial, struct result *result)
     for (uint64_t i = 0; i < result->iterations; i++)
         if (!begin(traffic, trial->operation, trial->size, TAG_DATA) || tool_is_interrupted())
             return false;
-    if (!(trial->operation == OPERATION_SEND ? order_server(traffic, 0, 0)
+    if (!(trial->operation == OPERATION_SEND ? request_check(traffic, 0, 0)
                                              : await_transfers(traffic)))
         return false;
     result->per_second = 1e9 * (double)result->iterations / (double)(nanoseconds() - start);
     return true;
 }
 
-bool exercise_measure(struct traffic *traffic, enum operation operation, size_t size,
+bool workload_measure(struct traffic *traffic, enum operation operation, size_t size,
                       struct result *result)
 {
     const struct trial trial = {traffic, operation, size};
 
     *result = (struct result){.operation = operation, .size = size};
-    return exercise_check(traffic, operation, size) && measure_latency(&trial, result) &&
+    return workload_check(traffic, operation, size) && measure_latency(&trial, result) &&
            measure_rate(&trial, result) && check_buffers(traffic, operation, size);
 }
 
-bool exercise_each(const struct options *options,
+bool workload_each(const struct options *options,
                    bool (*visit)(void *context, enum operation operation, size_t size),
                    void *context)
 {

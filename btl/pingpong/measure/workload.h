@@ -5,15 +5,15 @@
 #include "btl/pingpong/measure/traffic.h"
 
 /* Once, with new data, checked wherever it lands. A send goes both ways. */
-bool exercise_check(struct traffic *traffic, enum operation operation, size_t size);
+bool workload_check(struct traffic *traffic, enum operation operation, size_t size);
 /* Checks, times one at a time, times many at once, and checks what those left behind. */
-bool exercise_measure(struct traffic *traffic, enum operation operation, size_t size,
+bool workload_measure(struct traffic *traffic, enum operation operation, size_t size,
                       struct result *result);
 /* Answers until the traffic stops. */
-void exercise_serve(struct traffic *traffic);
+void workload_serve(struct traffic *traffic);
 
 /* Calls `visit` for each operation and size that the options ask for, until it returns false. */
-bool exercise_each(const struct options *options,
+bool workload_each(const struct options *options,
                    bool (*visit)(void *context, enum operation operation, size_t size),
                    void *context);
 
