@@ -11,6 +11,7 @@
 
 #include "btl/pingpong/base/host.h"
 #include "btl/transport.h"
+#include "common/codec.h"
 #include "common/tcp_stream_frame.h"
 
 enum control_msg_type {
@@ -24,11 +25,10 @@ enum control_msg_type {
     CONTROL_MSG_VERDICT,
 };
 
+/* Do not copy one: its codec points into its own bytes. */
 struct control_msg {
     uint16_t type;
-    bool is_incoming;
-    bool broken; /* a field did not fit, or was out of range */
-    size_t length, position;
+    struct codec codec;
     uint8_t bytes[TCP_STREAM_MAX_BODY];
 };
 
@@ -60,8 +60,6 @@ struct status_report {
 
 void control_msg_start(struct control_msg *msg, enum control_msg_type type);
 void control_msg_load(struct control_msg *msg, const struct tcp_stream_message *message);
-/* Whether an incoming parcel held exactly what was read from it. */
-bool control_msg_is_sound(const struct control_msg *msg);
 
 /* Each writes to an outgoing parcel, or reads from an incoming one. Text is escaped when read. */
 void control_msg_versions(struct control_msg *msg, struct versions *versions);

@@ -85,8 +85,9 @@ void side_channel_send(struct side_channel *channel, const struct control_msg *m
         return;
     channel->flushed = false;
 
-    int error = msg->broken ? EMSGSIZE
-                            : tcp_stream_send(channel->stream, msg->type, msg->bytes, msg->length);
+    int error = msg->codec.failed
+                    ? EMSGSIZE
+                    : tcp_stream_send(channel->stream, msg->type, msg->bytes, msg->codec.at);
     if (error)
         end(channel, error);
     else

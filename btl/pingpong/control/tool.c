@@ -119,11 +119,11 @@ struct control_msg *tool_await(struct tool *tool, const char *step)
 bool tool_check(struct tool *tool, const struct control_msg *msg, enum control_msg_type type,
                 const char *step)
 {
-    if (msg->type == type && control_msg_is_sound(msg))
+    if (msg->type == type && codec_is_complete(&msg->codec))
         return true;
     verdict_fail(&tool->verdict, CAUSE_BAD_PEER, step, tool->side,
                  "the %s sent a message that is %s (type %u, %zu bytes)", side_name(!tool->side),
-                 msg->type == type ? "malformed" : "out of place", msg->type, msg->length);
+                 msg->type == type ? "malformed" : "out of place", msg->type, msg->codec.size);
     side_channel_fini(&tool->channel);
     return false;
 }
@@ -144,7 +144,7 @@ bool tool_read_hello(struct tool *tool, struct control_msg *msg)
     struct versions versions[SIDE_COUNT] = {OUR_VERSIONS, OUR_VERSIONS};
 
     control_msg_versions(msg, &versions[!tool->side]);
-    if (msg->type == CONTROL_MSG_HELLO && !msg->broken &&
+    if (msg->type == CONTROL_MSG_HELLO && !msg->codec.failed &&
         memcmp(&versions[0], &versions[1], sizeof *versions) != 0) {
         struct finding finding = {.cause = CAUSE_WIRE_VERSION};
 
