@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "btl/pingpong/control/exchange.h"
 #include "btl/pingpong/diagnose/probe.h"
 #include "btl/pingpong/measure/soak.h"
 #include "btl/pingpong/measure/workload.h"
@@ -27,7 +28,7 @@ static int connect_and_send_hello(struct tool *tool, const struct addrinfo *addr
 
     if (side_channel_init(channel, &tool->base,
                           tcp_stream_connect(async_event_base(&tool->base), address, &owner)))
-        tool_send_hello(tool);
+        exchange_send_hello(tool);
     while (channel->stream && !channel->flushed && may_wait(tool, deadline))
         tool_poll_and_sleep(tool);
     /* A server that has spoken and gone is there, even if it is not one of ours. */
@@ -75,13 +76,13 @@ static bool connect_to_server(struct tool *tool)
         return false;
     }
 
-    struct control_msg *reply = tool_await(tool, step);
+    struct control_msg *reply = exchange_await(tool, step);
     if (reply && reply->type == CONTROL_MSG_BUSY) {
         verdict_fail(&tool->verdict, CAUSE_SERVER_BUSY, step, SIDE_CLIENT, "a refusal");
         side_channel_fini(&tool->channel);
         return false;
     }
-    return reply && tool_read_hello(tool, reply);
+    return reply && exchange_read_hello(tool, reply);
 }
 
 static bool measure(void *context, enum operation operation, size_t size)
@@ -152,5 +153,5 @@ void client_run(struct tool *tool)
     control_msg_start(&msg, CONTROL_MSG_VERDICT);
     control_msg_verdict(&msg, &tool->verdict);
     side_channel_send(&tool->channel, &msg);
-    tool_disconnect(tool);
+    exchange_disconnect(tool);
 }

@@ -6,6 +6,7 @@ pingpong_sources = files(
   'output/json.c',
   'output/report.c',
   'control/control_msg.c',
+  'control/exchange.c',
   'control/side_channel.c',
   'control/tool.c',
   'measure/pattern.c',

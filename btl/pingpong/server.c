@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "btl/pingpong/base/text.h"
+#include "btl/pingpong/control/exchange.h"
 #include "btl/pingpong/measure/soak.h"
 #include "btl/pingpong/measure/workload.h"
 
@@ -111,7 +112,7 @@ static bool serve_traffic(struct server *server, struct control_msg *open)
 
     control_msg_open_request(open, &request);
     control_msg_peer_info(open, &peer_info);
-    if (!tool_check(tool, open, CONTROL_MSG_OPEN, serving))
+    if (!exchange_check(tool, open, CONTROL_MSG_OPEN, serving))
         return false;
     open_traffic(server, &request, &peer_info);
     control_msg_start(&reply, CONTROL_MSG_OPENED);
@@ -132,8 +133,8 @@ static bool serve_traffic(struct server *server, struct control_msg *open)
     traffic_close(traffic);
     side_channel_set_timeout(&tool->channel, tool_side_channel_timeout(tool));
 
-    struct control_msg *close = tool_await(tool, serving);
-    if (!close || !tool_check(tool, close, CONTROL_MSG_CLOSE, serving)) {
+    struct control_msg *close = exchange_await(tool, serving);
+    if (!close || !exchange_check(tool, close, CONTROL_MSG_CLOSE, serving)) {
         if (status.cause)
             verdict_fail(&tool->verdict, status.cause, serving, SIDE_SERVER, "%s", status.text);
         return false;
@@ -153,16 +154,16 @@ static void serve_client(struct server *server)
     tool->shows_notices = false;
     if (!tool_survey(tool))
         return;
-    tool_send_hello(tool);
-    if (!tool_read_hello(tool, side_channel_take(&tool->channel)))
+    exchange_send_hello(tool);
+    if (!exchange_read_hello(tool, side_channel_take(&tool->channel)))
         return;
-    while ((msg = tool_await(tool, serving)) && msg->type != CONTROL_MSG_VERDICT)
+    while ((msg = exchange_await(tool, serving)) && msg->type != CONTROL_MSG_VERDICT)
         if (!serve_traffic(server, msg))
             return;
     if (!msg)
         return;
     control_msg_verdict(msg, &verdict);
-    if (tool_check(tool, msg, CONTROL_MSG_VERDICT, serving))
+    if (exchange_check(tool, msg, CONTROL_MSG_VERDICT, serving))
         tool->verdict = verdict;
 }
 

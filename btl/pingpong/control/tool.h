@@ -40,15 +40,5 @@ bool tool_survey(struct tool *tool);
 /* With the side channel's port. A NULL name gives the wildcards. */
 bool tool_resolve(struct tool *tool, const char *name, const char *step,
                   struct addrinfo **addresses);
-/* Waits for the other end's next parcel. */
-struct control_msg *tool_await(struct tool *tool, const char *step);
-/* Checks that a parcel had that type, and held just what has been read from it. */
-bool tool_check(struct tool *tool, const struct control_msg *msg, enum control_msg_type type,
-                const char *step);
-bool tool_read_hello(struct tool *tool, struct control_msg *msg);
-
-void tool_send_hello(struct tool *tool);
-/* Lets what was sent leave, within a bound, and closes the side channel. */
-void tool_disconnect(struct tool *tool);
 
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "btl/pingpong/base/text.h"
+#include "btl/pingpong/control/exchange.h"
 
 /* In bytes a microsecond: the other end is silent while it fills or checks its buffer. */
 enum { SLOWEST_CHECK = 100 };
@@ -44,12 +45,12 @@ static bool open_server(struct run *run, struct open_request *request)
     control_msg_peer_info(&msg, &peer_info);
     side_channel_send(&tool->channel, &msg);
 
-    if (!(reply = tool_await(tool, run->fault.step)))
+    if (!(reply = exchange_await(tool, run->fault.step)))
         return false;
     control_msg_status_report(reply, &fault);
     control_msg_status_report(reply, &warning);
     control_msg_peer_info(reply, &peer_info);
-    if (!tool_check(tool, reply, CONTROL_MSG_OPENED, run->fault.step))
+    if (!exchange_check(tool, reply, CONTROL_MSG_OPENED, run->fault.step))
         return false;
     take_status(&run->fault, SIDE_SERVER, &fault);
     take_status(&run->warning, SIDE_SERVER, &warning);
@@ -91,10 +92,10 @@ static bool close_server(struct run *run)
 
     control_msg_start(&msg, CONTROL_MSG_CLOSE);
     side_channel_send(&tool->channel, &msg);
-    if (!(reply = tool_await(tool, run->fault.step)))
+    if (!(reply = exchange_await(tool, run->fault.step)))
         return false;
     control_msg_status_report(reply, &status);
-    if (!tool_check(tool, reply, CONTROL_MSG_CLOSED, run->fault.step))
+    if (!exchange_check(tool, reply, CONTROL_MSG_CLOSED, run->fault.step))
         return false;
     take_status(&run->fault, SIDE_SERVER, &status);
     return true;
