@@ -12,6 +12,7 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
+#include "common/assert.h"
 #include "common/util.h"
 
 /* Beyond this many streams that nobody has adopted, a listener drops its oldest. */
@@ -21,7 +22,7 @@ struct tcp_stream {
     struct tcp_stream_owner owner;
     struct bufferevent *socket;
     struct event *deadline;
-    struct tcp_stream_listener *listener; /* until adopted */
+    struct tcp_stream_listener *listener; /* NULL once the stream is adopted */
     TAILQ_ENTRY(tcp_stream) link;
     bool done, in_callback, freed;
     char peer[NI_MAXHOST];
@@ -68,7 +69,7 @@ static void end(struct tcp_stream *stream, int error)
     tcp_stream_free(stream);
 }
 
-/* Counted in whole messages, so that a peer cannot hold on by trickling bytes. */
+/* Only a whole message renews the deadline, so a peer cannot stay by trickling bytes. */
 static void renew_deadline(struct tcp_stream *stream)
 {
     uint64_t timeout = stream->owner.timeout;
@@ -141,7 +142,7 @@ static void name_peer(struct tcp_stream *stream, const struct sockaddr *address,
         memmove(name, name + strlen(mapped), strlen(name) - strlen(mapped) + 1);
 }
 
-/* Takes the descriptor, even if it fails. */
+/* Takes ownership of the descriptor, and closes it on failure. */
 static struct tcp_stream *create(struct event_base *base, int fd,
                                  const struct tcp_stream_owner *owner)
 {
@@ -267,6 +268,7 @@ void tcp_stream_listener_free(struct tcp_stream_listener *listener)
 
 void tcp_stream_adopt(struct tcp_stream *stream, const struct tcp_stream_owner *owner)
 {
+    ASSERT(owner->on_message && owner->on_close);
     leave_listener(stream);
     stream->owner = *owner;
     renew_deadline(stream);

@@ -22,8 +22,9 @@ struct tcp_stream_message {
 int tcp_stream_frame_write(struct evbuffer *output, const struct tcp_stream_message *message);
 
 /*
- * Moves the first frame out of `input`, its body into `body`. Returns 0, EAGAIN until it is whole,
- * or, as soon as the bytes so far show it, EPROTO (not a frame) or EMSGSIZE.
+ * Removes the first frame from `input`, and copies its body into `body`. Returns 0, or EAGAIN while
+ * the frame is incomplete. Returns EPROTO (not a frame) or EMSGSIZE as soon as the bytes so far
+ * show either.
  */
 int tcp_stream_frame_read(struct evbuffer *input, struct tcp_stream_message *message,
                           uint8_t body[TCP_STREAM_MAX_BODY]);

@@ -11,7 +11,7 @@
 
 #define RETRY_FOR (10 * SECOND)
 #define RETRY_PAUSE (100 * MILLISECOND)
-/* An address that swallows packets must leave time for the others. */
+/* The limit for one of the server's addresses, so that a silent one leaves time for the others. */
 #define CONNECT_TIME (3 * SECOND)
 
 static bool may_wait(struct tool *tool, uint64_t deadline)
@@ -19,7 +19,7 @@ static bool may_wait(struct tool *tool, uint64_t deadline)
     return async_now(&tool->base) < deadline && !tool_is_interrupted();
 }
 
-/* Returns 0 once our greeting has left, or an errno. */
+/* Returns 0 once our HELLO has been written, or an errno. */
 static int connect_and_send_hello(struct tool *tool, const struct addrinfo *address)
 {
     struct side_channel *channel = &tool->channel;
@@ -31,7 +31,7 @@ static int connect_and_send_hello(struct tool *tool, const struct addrinfo *addr
         exchange_send_hello(tool);
     while (channel->stream && !channel->flushed && may_wait(tool, deadline))
         tool_poll_and_sleep(tool);
-    /* A server that has spoken and gone is there, even if it is not one of ours. */
+    /* A server that sent something and then closed is listening, even if it is no pingpong. */
     if (channel->flushed || channel->has_message || channel->error == EPROTO ||
         channel->error == EMSGSIZE)
         return 0;
@@ -123,7 +123,7 @@ static void test_fabric(struct tool *tool)
     struct run run;
 
     host_judge(&tool->hosts[SIDE_SERVER], SIDE_SERVER, &tool->verdict);
-    /* From here on the transport's notices are part of what each end saw. */
+    /* From here on, the transport's notices go into the findings and are not printed. */
     tool->shows_notices = false;
     if (tool->verdict.status >= STATUS_FAILED || !probe_rails(tool, bad))
         return;
@@ -135,7 +135,7 @@ static void test_fabric(struct tool *tool)
         else
             workload_each(options, measure, &run);
     }
-    /* Wrong data must be told even if the server is lost as well. */
+    /* Wrong data must be reported even if the server has been lost as well. */
     if (run_end(&run) || run.fault.cause == CAUSE_WRONG_DATA)
         judge_run(&tool->verdict, &run);
 }
@@ -147,7 +147,7 @@ void client_run(struct tool *tool)
     if (!tool_survey(tool))
         return;
     host_judge(&tool->hosts[SIDE_CLIENT], SIDE_CLIENT, &tool->verdict);
-    /* Even with no port that works: the server waits to hear of it. */
+    /* Connect even if none of our ports works, so that the server gets a verdict and exits. */
     if (connect_to_server(tool))
         test_fabric(tool);
     control_msg_start(&msg, CONTROL_MSG_VERDICT);

@@ -3,7 +3,7 @@
 
 #include "btl/pingpong/control/tool.h"
 
-/* Leaves the outcome in the tool's verdict. */
+/* Tests the fabric up to the server, and leaves the outcome in the tool's verdict. */
 void client_run(struct tool *tool);
 
 #endif

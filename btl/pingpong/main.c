@@ -38,7 +38,10 @@ static void run_as(struct tool *tool, enum mode mode, int port_fd)
     async_fini(&tool->base);
 }
 
-/* It prints nothing and leaves Ctrl-C to the client, whose end is its own. */
+/*
+ * The child that serves for --local. The client does all printing and handles Ctrl-C, and the child
+ * is killed when the client exits.
+ */
 static void become_local_server(struct tool *tool, pid_t client, int port_fd)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -65,7 +68,7 @@ static void reap(pid_t server)
     waitpid(server, NULL, 0);
 }
 
-/* Forks before any device is opened, so that the two share nothing. */
+/* Forks before any device is opened, so that the two ends share no verbs object. */
 static void run_both_ends(struct tool *tool)
 {
     pid_t client = getpid(), server;

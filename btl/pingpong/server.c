@@ -30,7 +30,9 @@ static void on_new_connection_close(UNUSED void *argument, struct tcp_stream *st
         log_dropped_connection(stream, tcp_stream_strerror(error));
 }
 
-/* A caller becomes the client only by greeting, so a port scan does not use up the server. */
+/*
+ * A connection becomes the client only by sending HELLO, so a port scan cannot use up the server.
+ */
 static void on_new_connection_message(void *argument, struct tcp_stream *stream,
                                       const struct tcp_stream_message *message)
 {
@@ -56,7 +58,7 @@ static bool listen_on(struct server *server, const char *step, const struct addr
     struct tcp_stream_owner owner = {on_new_connection_message, NULL, on_new_connection_close,
                                      server, tool_side_channel_timeout(tool)};
 
-    /* The IPv6 wildcard takes both families, so it is tried first. */
+    /* The IPv6 wildcard accepts IPv4 too, so IPv6 addresses are tried first. */
     for (int pass = tool->options.bind ? 1 : 0; pass < 2; pass++) {
         for (const struct addrinfo *address = addresses; address; address = address->ai_next) {
             if (pass == 0 && address->ai_family != AF_INET6)
@@ -187,7 +189,7 @@ static bool await_client(struct server *server)
     return server->is_busy;
 }
 
-/* Each client gets a report of its own, which the server's final one leaves out. */
+/* Prints each client's verdict and then forgets it: the final verdict is about the server alone. */
 static void keep_serving(struct server *server)
 {
     struct tool *tool = server->tool;

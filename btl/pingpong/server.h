@@ -4,8 +4,8 @@
 #include "btl/pingpong/control/tool.h"
 
 /*
- * Serves one client, or with --keep-serving one after another, and leaves the outcome in the
- * tool's verdict. If `port_fd` is not -1, the TCP port is written there once it is open.
+ * Serves one client, or with --keep-serving one after another, and leaves the outcome in the tool's
+ * verdict. Unless `port_fd` is -1, writes the TCP port's number to that descriptor once listening.
  */
 void server_run(struct tool *tool, int port_fd);
 

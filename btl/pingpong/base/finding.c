@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/assert.h"
+
 /* The names are published in docs/pingpong.md, and scripts depend on them. */
 static const struct cause_text causes[CAUSE_COUNT] = {
     [CAUSE_NONE] = {"ok", "", ""},
@@ -94,6 +96,7 @@ static const struct cause_text causes[CAUSE_COUNT] = {
 
 const struct cause_text *cause_text(enum cause cause)
 {
+    ASSERT(cause < CAUSE_COUNT);
     return &causes[cause];
 }
 
@@ -117,7 +120,7 @@ void finding_note(struct finding *finding, enum side side, const char *format, .
     va_end(arguments);
 }
 
-/* Two ends on one host find the same faults in it. */
+/* When both ends run on one host, both report that host's faults. One finding shows both. */
 static struct finding *find_duplicate(struct verdict *verdict, const struct finding *finding)
 {
     for (struct finding *duplicate = verdict->findings;
@@ -136,8 +139,8 @@ void verdict_add(struct verdict *verdict, enum status status, const struct findi
         memcpy(duplicate->saw[SIDE_SERVER], finding->saw[SIDE_SERVER], SAW_SIZE);
     else if (verdict->count < MAX_FINDINGS)
         verdict->findings[verdict->count++] = *finding;
-    else if (status >
-             verdict->status) /* with no room left, the decisive one takes the last place */
+    /* The list is full, but the finding that decides the status must be in it. */
+    else if (status > verdict->status)
         verdict->findings[MAX_FINDINGS - 1] = *finding;
     verdict->status = MAX(verdict->status, status);
 }

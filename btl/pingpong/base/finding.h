@@ -4,7 +4,7 @@
 
 #include "common/util.h"
 
-/* These are the exit codes, and those of a Nagios plug-in. */
+/* The values are the exit codes, and match those of a Nagios plug-in. */
 enum status { STATUS_HEALTHY, STATUS_DEGRADED, STATUS_FAILED, STATUS_MISUSE };
 
 /* The numbers cross the side channel: add new causes at the end. */
@@ -49,7 +49,7 @@ enum { MAX_FINDINGS = 16, SAW_SIZE = 360 };
 struct finding {
     enum cause cause;
     char step[160];
-    char saw[SIDE_COUNT][SAW_SIZE]; /* empty where that end has nothing to tell */
+    char saw[SIDE_COUNT][SAW_SIZE]; /* empty if that end saw nothing */
 };
 
 struct verdict {
@@ -62,11 +62,11 @@ const struct cause_text *cause_text(enum cause cause);
 const char *status_name(enum status status);
 const char *side_name(enum side side);
 
-/* Adds to what one end saw. */
+/* Appends to the text of what one end saw. */
 void finding_note(struct finding *finding, enum side side, const char *format, ...) PRINTF_LIKE(3);
-/* Makes the verdict at least as bad as `status`. */
+/* Adds a finding, and makes the verdict at least as bad as `status`. */
 void verdict_add(struct verdict *verdict, enum status status, const struct finding *finding);
-/* Adds a finding that ends the run, seen by one end. */
+/* Adds a finding that one end saw, and that ends the test. */
 void verdict_fail(struct verdict *verdict, enum cause cause, const char *step, enum side side,
                   const char *format, ...) PRINTF_LIKE(5);
 

@@ -34,7 +34,7 @@ static size_t count_paths(const char *pattern)
     return count;
 }
 
-/* libibverbs lists nothing, and does not say why. The kernel's view does. */
+/* libibverbs does not say why its device list is empty, so look in sysfs and /dev. */
 static enum cause explain_empty_list(const char **state)
 {
     if (!count_paths("/sys/class/infiniband/*")) {
@@ -55,14 +55,17 @@ static enum cause explain_empty_list(const char **state)
 
 static enum cause cause_of_failed_probe(const struct surveyed_port *port, uint64_t lock_limit)
 {
-    /* The kernel refuses with EPERM when the limit is 0. */
+    /* The kernel refuses to pin memory with EPERM, not ENOMEM, when the lock limit is 0. */
     if (port->number && lock_limit < MEMLOCK_NEEDED &&
         (port->error == ENOMEM || port->error == EPERM))
         return CAUSE_LOCK_LIMIT;
     return port->error == EACCES || port->error == EPERM ? CAUSE_NO_PERMISSION : CAUSE_DEVICE_ERROR;
 }
 
-/* libibverbs tries a second path after a refusal, and reports only that one's ENOENT. */
+/*
+ * When the device file cannot be opened, libibverbs tries a second path, and reports only that
+ * path's ENOENT. So look at the device file for the real error.
+ */
 static void check_device_file(struct host_port *port, const char *device)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL);

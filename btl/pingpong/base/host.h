@@ -1,4 +1,4 @@
-/* What one end tells the other about itself: the ports it wants to use, and what ails them. */
+/* What one end tells the other about its host: the ports that it may use, and their faults. */
 #ifndef BTL_PINGPONG_BASE_HOST_H
 #define BTL_PINGPONG_BASE_HOST_H
 
@@ -9,7 +9,7 @@ enum { HOST_MAX_PORTS = 32, HOST_NAME_SIZE = 72 };
 
 struct host_port {
     char name[HOST_NAME_SIZE]; /* device:port; empty for a fault of the whole host */
-    enum cause cause;          /* CAUSE_NONE: it works, as far as this host can tell */
+    enum cause cause;          /* CAUSE_NONE if the host sees no fault in the port */
     char state[SURVEY_REASON_SIZE];
     uint32_t mtu, pkey, gid_count;
     struct gid gids[PORT_MAX_GIDS];
@@ -19,7 +19,7 @@ struct host {
     char name[HOST_NAME_SIZE];
     uint64_t lock_limit;
     unsigned port_count;
-    /* The working ones come first, each at its index in the survey. */
+    /* The working ports come first, each at the same index as in the survey. */
     struct host_port ports[HOST_MAX_PORTS];
 };
 

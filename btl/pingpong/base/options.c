@@ -79,7 +79,7 @@ static const struct option flags[] = {
 struct parser {
     struct options *options;
     const struct log *log;
-    char flag[32]; /* the one being read, in its long form */
+    char flag[32]; /* the flag being read, in its long form */
     char client_flag[32], server_flag[32];
     bool local, list;
 };
@@ -154,7 +154,7 @@ static const char *parse_operation(char *item, void *result)
     return NULL;
 }
 
-/* Through the environment, so that a flag has the same precedence as a job's own setting. */
+/* Sets the parameter in the environment, so that a flag has the precedence of a job's --mca. */
 static bool set_parameter(struct parser *parser, const char *name, const char *value)
 {
     const struct config_parameter *parameter = config_find(name);
@@ -272,7 +272,7 @@ static bool misuse(struct parser *parser, const char *subject, const char *probl
     return false;
 }
 
-/* Reads on after a mistake, so that a later --json still counts. */
+/* Keeps reading after a mistake, so that a later --json still takes effect. */
 static bool read_flags(struct parser *parser, int argc, char **argv)
 {
     bool valid = true;

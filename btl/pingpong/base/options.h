@@ -21,8 +21,8 @@ struct options {
 
     uint64_t smallest, largest;
     unsigned size_factor;
-    uint32_t iterations; /* 0: as many as take a moment */
-    unsigned operations; /* a bit for each */
+    uint32_t iterations; /* 0: stop at a limit on time or count */
+    unsigned operations; /* a bit for each enum operation */
     uint32_t timeout;    /* seconds */
     bool soak;
     uint32_t duration; /* seconds; 0: until interrupted */
@@ -30,7 +30,7 @@ struct options {
     struct config config;
 };
 
-/* Returns false after logging what is wrong; `json` is valid even then. */
+/* Returns false after logging what is wrong. `options->json` is valid even then. */
 bool options_parse(struct options *options, int argc, char **argv, const struct log *log);
 void options_print_help(void);
 const char *operation_name(enum operation operation);

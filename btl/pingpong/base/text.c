@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "common/assert.h"
 #include "common/log.h"
 
 enum { COLUMNS = 79 };
@@ -34,7 +35,7 @@ struct word bytes_word(uint64_t bytes)
     return word;
 }
 
-/* Up to the last space that fits. A word that is longer than the line is cut. */
+/* A line ends at the last space that fits. A word that is longer than a line is split. */
 static size_t line_length(const char *text, size_t width)
 {
     size_t length = strnlen(text, width + 1);
@@ -57,6 +58,7 @@ void print_folded(FILE *file, const char *label, const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
 
+    ASSERT(indent < COLUMNS);
     size_t start = 0;
     do {
         size_t length = line_length(text + start, COLUMNS - indent);

@@ -12,14 +12,14 @@ struct word {
     char text[24];
 };
 
-/* As --sizes takes it: 512, 32K, 2M. */
+/* Formats a size as --sizes takes it: 512, 32K, 2M. */
 struct word size_word(uint64_t bytes);
-/* 64 KiB, or "unlimited" for UINT64_MAX. */
+/* Formats a size for a sentence: 64 KiB, or "unlimited" for UINT64_MAX. */
 struct word bytes_word(uint64_t bytes);
 
-/* Prints the label, and beside it the text, folded at spaces. */
+/* Prints the label, and to its right the text, wrapped at spaces. */
 void print_folded(FILE *file, const char *label, const char *format, ...) PRINTF_LIKE(3);
-/* Copies with \xNN for all but printable ASCII, cutting what does not fit. */
+/* Copies text, with \xNN for each byte that is not printable ASCII. Drops what does not fit. */
 void copy_escaped(char *to, size_t size, const char *from, size_t length);
 
 #endif

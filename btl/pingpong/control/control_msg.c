@@ -69,7 +69,7 @@ void control_msg_host(struct control_msg *msg, struct host *host)
     code_text(msg, host->name, sizeof host->name);
     CODEC_FIELD(&msg->codec, host->lock_limit);
     host->port_count = code_number(msg, host->port_count, HOST_MAX_PORTS);
-    /* A host without ports says why, in the place of one. */
+    /* A host without ports still sends one entry, which says why it has none. */
     codec_require(&msg->codec, host->port_count > 0);
     for (unsigned i = 0; i < host->port_count; i++)
         code_port(msg, &host->ports[i]);

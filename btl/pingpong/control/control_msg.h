@@ -1,5 +1,5 @@
 /*
- * What the two ends say on the side channel. The client asks and the server answers:
+ * The control messages on the side channel. The client asks, and the server answers:
  *
  *     HELLO    ->  HELLO, or BUSY
  *     OPEN     ->  OPENED            then traffic on the fabric; repeated for each rail,
@@ -32,19 +32,23 @@ struct control_msg {
     uint8_t bytes[TCP_STREAM_MAX_BODY];
 };
 
-/* A HELLO starts with these in every release, so that any two can tell that they differ. */
+/*
+ * In every release a HELLO starts with these numbers, so that any two releases can detect a
+ * mismatch.
+ */
 struct versions {
     uint32_t side_channel, wire;
 };
 #define OUR_VERSIONS ((struct versions){1, WIRE_VERSION})
 
+/* The client's OPEN asks the server for a transport on these rails, with a buffer of this size. */
 struct open_request {
     uint32_t rails; /* a bit for each index in the survey */
     uint64_t size;
     uint32_t is_soak;
 };
 
-/* How to reach one end and its buffer. */
+/* What the other end needs to reach this end's transport and buffer. */
 struct peer_info {
     uint32_t address_length;
     uint8_t address[WIRE_MAX_ADDRESS];
@@ -52,7 +56,7 @@ struct peer_info {
     struct region_handle handle;
 };
 
-/* One end's account of how things went. */
+/* One end's fault or warning, if it has one, and what it saw. */
 struct status_report {
     enum cause cause;
     char text[SAW_SIZE];
@@ -61,7 +65,10 @@ struct status_report {
 void control_msg_start(struct control_msg *msg, enum control_msg_type type);
 void control_msg_load(struct control_msg *msg, const struct tcp_stream_message *message);
 
-/* Each writes to an outgoing parcel, or reads from an incoming one. Text is escaped when read. */
+/*
+ * Each function below writes its fields to a message that was started, or reads them from one that
+ * was loaded. Text is escaped when read. Released peers depend on these layouts.
+ */
 void control_msg_versions(struct control_msg *msg, struct versions *versions);
 void control_msg_host(struct control_msg *msg, struct host *host);
 void control_msg_open_request(struct control_msg *msg, struct open_request *request);

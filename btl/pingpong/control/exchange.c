@@ -4,7 +4,10 @@
 
 struct control_msg *exchange_await(struct tool *tool, const char *step)
 {
-    /* Heartbeats alone must not keep us here. */
+    /*
+     * Heartbeats renew the stream's own timeout, so a peer that sends nothing else needs this
+     * limit.
+     */
     uint64_t deadline = async_now(&tool->base) + 2 * tool_side_channel_timeout(tool);
     struct side_channel *channel = &tool->channel;
 

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "common/assert.h"
+
 static void end(struct side_channel *channel, int error)
 {
     tcp_stream_free(channel->stream);
@@ -81,6 +83,7 @@ void side_channel_set_timeout(struct side_channel *channel, uint64_t timeout)
 
 void side_channel_send(struct side_channel *channel, const struct control_msg *msg)
 {
+    ASSERT(!codec_is_decoding(&msg->codec));
     if (!channel->stream)
         return;
     channel->flushed = false;
@@ -107,6 +110,7 @@ void side_channel_judge(const struct side_channel *channel, const char *step, en
 {
     bool nonsense = channel->error == EPROTO || channel->error == EMSGSIZE;
 
+    ASSERT(!channel->stream);
     verdict_fail(verdict, nonsense ? CAUSE_BAD_PEER : CAUSE_PEER_LOST, step, side,
                  "lost the %s: %s", side_name(!side), tcp_stream_strerror(channel->error));
 }

@@ -13,7 +13,7 @@ static void on_log(void *context, enum log_level level, const char *text)
     struct tool *tool = context;
     char escaped[LOG_TEXT_SIZE];
 
-    /* The transport's messages quote the peer's names. */
+    /* The transport's messages quote names that the peer sent, which may hold any byte. */
     copy_escaped(escaped, sizeof escaped, text, strlen(text));
     if (level == LOG_LEVEL_NOTICE)
         memcpy(tool->notice, escaped, sizeof escaped);
@@ -44,7 +44,7 @@ void tool_catch_signals(void)
 
 bool tool_is_interrupted(void)
 {
-    /* With SIGPIPE ignored, this is how a reader that has gone away ends the run. */
+    /* SIGPIPE is ignored, so a reader of our output that has exited shows as an error on stdout. */
     return interrupted || ferror_unlocked(stdout);
 }
 

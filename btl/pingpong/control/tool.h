@@ -1,4 +1,4 @@
-/* The state of one end, and its dealings with the other over the side channel. */
+/* The state of one end, client or server, that all parts of the pingpong share. */
 #ifndef BTL_PINGPONG_CONTROL_TOOL_H
 #define BTL_PINGPONG_CONTROL_TOOL_H
 
@@ -17,27 +17,27 @@ struct tool {
 
     struct log log;
     bool shows_notices;         /* on standard error */
-    char notice[LOG_TEXT_SIZE]; /* the last one */
+    char notice[LOG_TEXT_SIZE]; /* the last notice logged */
     void (*on_notice)(void *argument, const char *text);
     void *notice_argument;
 };
 
 void tool_init(struct tool *tool);
-/* From here on SIGINT and SIGTERM only set what tool_is_interrupted returns. */
+/* After this call, SIGINT and SIGTERM only make tool_is_interrupted return true. */
 void tool_catch_signals(void);
 bool tool_is_interrupted(void);
 void tool_forget_interruption(void);
 
-/* Runs the base once, and sleeps a moment: for when nothing is being timed. */
+/* Runs the base once, and sleeps for some milliseconds. Not for use while an operation is timed. */
 void tool_poll_and_sleep(struct tool *tool);
-/* How long the other end may be silent on the side channel. */
+/* How long the other end may be silent on the side channel, in microseconds. */
 uint64_t tool_side_channel_timeout(const struct tool *tool);
 
-/* These return false, or NULL, after adding the reason to the verdict. */
+/* On failure, the next two add the reason to the verdict. */
 
-/* Looks at this host's ports afresh. */
+/* Queries this host's ports again, and describes them in `hosts`. */
 bool tool_survey(struct tool *tool);
-/* With the side channel's port. A NULL name gives the wildcards. */
+/* Resolves a name, with the side channel's TCP port. A NULL name gives the wildcard addresses. */
 bool tool_resolve(struct tool *tool, const char *name, const char *step,
                   struct addrinfo **addresses);
 

@@ -20,7 +20,7 @@ struct feature_name {
 };
 
 const struct feature_name *feature_name(enum feature feature);
-/* Those that only a trial can show are unknown for a port that is not in use. */
+/* A feature that only a trial can show is unknown for a port that is not in use. */
 void features_find(struct ibv_context *context, const struct surveyed_port *port,
                    enum presence found[FEATURE_COUNT]);
 

@@ -11,7 +11,7 @@ struct listed_gid {
     const char *kind;
     char address[INET6_ADDRSTRLEN], netdev[IF_NAMESIZE];
     bool is_best;
-    const char *problem; /* NULL if a job may use it */
+    const char *problem; /* NULL if a job may use the GID */
 };
 
 struct listed_port {
@@ -63,7 +63,7 @@ static void find_gids(struct listed_port *listed, struct ibv_context *context,
     }
 }
 
-/* iWARP has no table of them, so only those in use are known. */
+/* iWARP has no GID table, so only the addresses in use are known. */
 static void find_ip_addresses(struct listed_port *listed)
 {
     const struct port *port = &listed->surveyed->port;
@@ -229,7 +229,7 @@ static void list_surveyed(struct tool *tool)
     struct locality places[survey->count];
     struct listed_port listed;
 
-    /* The survey looks only when there is a choice to make. */
+    /* The survey finds NUMA nodes only when it must choose among adapters, so find them here. */
     for (unsigned i = 0; i < survey->count; i++)
         devices[i] = survey->ports[i].device;
     locality_find(survey->count, devices, places);
@@ -245,7 +245,7 @@ static void list_surveyed(struct tool *tool)
     }
 }
 
-/* Only a trial tells whether the limit binds: a privileged process is exempt. */
+/* Only opening the transport shows whether the lock limit is too low, as root is exempt from it. */
 static void try_to_start(struct tool *tool)
 {
     struct traffic traffic;

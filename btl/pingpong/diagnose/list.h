@@ -3,7 +3,9 @@
 
 #include "btl/pingpong/control/tool.h"
 
-/* Prints every port, whether a job would use it and why not, and judges the wanted ones. */
+/*
+ * Prints every port, and whether a job would use it. Adds the wanted ports' faults to the verdict.
+ */
 void list_ports(struct tool *tool);
 
 #endif

@@ -17,7 +17,10 @@ static enum cause find_obstacle(const struct host_port *client, const struct hos
             if ((client->pkey ^ server->pkey) & ~PKEY_FULL_MEMBER ||
                 !((client->pkey | server->pkey) & PKEY_FULL_MEMBER))
                 return CAUSE_PKEY_MISMATCH;
-            /* Link-local addresses all look alike, so only the best kind in common counts. */
+            /*
+             * Link-local addresses share one prefix on every network, so a match between them
+             * proves nothing once better addresses have differed.
+             */
             if (obstacle == CAUSE_NO_COMMON_SUBNET && ours->kind >= GID_V2_LINK_LOCAL)
                 return obstacle;
             if (ours->kind == GID_V1 ||
@@ -30,7 +33,7 @@ static enum cause find_obstacle(const struct host_port *client, const struct hos
     return obstacle;
 }
 
-/* Hosts are usually cabled alike, so ports in the same place come first. */
+/* Hosts are usually cabled alike, so pairs of ports with the same index come first. */
 static int sort_key(const struct port_pair *pair)
 {
     int hope = (pair->obstacle != CAUSE_NONE) + pair_is_hopeless(pair) +

@@ -15,7 +15,10 @@ struct port_pair {
 unsigned port_pairs_sort(const struct host *const hosts[SIDE_COUNT],
                          struct port_pair pairs[MAX_RAILS * MAX_RAILS]);
 
-/* Different subnets may be routed, and are worth a try. The other obstacles are not. */
+/*
+ * Ports in different subnets may have a route, and are worth a try. Other obstacles rule a pair
+ * out.
+ */
 static inline bool pair_is_hopeless(const struct port_pair *pair)
 {
     return pair->obstacle && pair->obstacle != CAUSE_NO_COMMON_SUBNET;

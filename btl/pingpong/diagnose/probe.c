@@ -8,7 +8,7 @@
 
 enum {
     SMALLEST = 8,
-    /* After so many timeouts' worth of time, a silent port gets no second partner. */
+    /* After so many times --timeout, a silent port is tried with no further port of the peer. */
     TIMEOUTS_FOR_SEARCH = 5,
 };
 
@@ -53,7 +53,7 @@ static size_t send_growing_sizes(struct prober *prober, const struct port_pair *
     return passed;
 }
 
-/* Returns false if the whole run must end. */
+/* Returns false if the whole test must end. */
 static bool try_pair(struct prober *prober, const struct port_pair *pair, struct finding *finding)
 {
     if (pair_is_hopeless(pair)) {
@@ -73,7 +73,10 @@ static bool try_pair(struct prober *prober, const struct port_pair *pair, struct
         finding->cause = pair->obstacle ? pair->obstacle : CAUSE_DEAD_PATH;
         return true;
     }
-    /* Was it the size, or did the path die just then? A packet can be no larger than 4 KiB. */
+    /*
+     * If a small message passes again, the size was at fault and the path is alive. No MTU is over
+     * 4 KiB, so a stall at a larger size has another cause.
+     */
     if (passed > 4 * KIB)
         return true;
     if (send_growing_sizes(prober, pair, SMALLEST))
@@ -87,7 +90,7 @@ static struct port_record *record_of(struct prober *prober, const struct port_pa
     return &prober->ports[side][pair->index[side]];
 }
 
-/* A silent port may be cabled to another of the peer's, so it tries those that look as good. */
+/* A silent port may be cabled to another of the peer's ports, so try each that looks as good. */
 static bool wants_pair(struct prober *prober, const struct port_pair *pair, enum side side)
 {
     const struct port_record *port = record_of(prober, pair, side);
@@ -125,7 +128,9 @@ static bool probe_pair(struct prober *prober, const struct port_pair *pair)
     return true;
 }
 
-/* Silence between two ports that work with others only means that they are not cabled together. */
+/*
+ * If both ports work with other ports, their silence only means that they are on separate fabrics.
+ */
 static void judge_failure(struct prober *prober, const struct failure *failure)
 {
     enum cause cause = failure->finding.cause;

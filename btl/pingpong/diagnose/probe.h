@@ -5,8 +5,8 @@
 #include "btl/pingpong/control/tool.h"
 
 /*
- * Sets a bit in `bad` for each port that seemed to work and does not. Returns how many pairs of
- * ports do; 0 means that the run must end.
+ * Sets a bit in `bad` for each port that is up and yet fails. Returns the number of pairs of ports
+ * that work; 0 means that the test must end.
  */
 unsigned probe_rails(struct tool *tool, uint32_t bad[SIDE_COUNT]);
 

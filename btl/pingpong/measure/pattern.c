@@ -5,7 +5,7 @@
 
 enum { WORD = sizeof(uint64_t) };
 
-/* The second product changes every byte from one seed to the next. */
+/* The seed's multiplier changes every byte of the word from one seed to the next. */
 static uint64_t word_at(size_t offset, uint64_t seed)
 {
     return htole64((offset / WORD + 1) * UINT64_C(0x9e3779b97f4a7c15) +

@@ -1,4 +1,6 @@
-/* Data in which every word depends on its place and on a seed, so that stale data shows too. */
+/*
+ * Test data. Every word depends on its offset and on a seed, so misplaced and stale data both show.
+ */
 #ifndef BTL_PINGPONG_MEASURE_PATTERN_H
 #define BTL_PINGPONG_MEASURE_PATTERN_H
 

@@ -5,7 +5,7 @@
 #include "btl/pingpong/base/text.h"
 #include "btl/pingpong/control/exchange.h"
 
-/* In bytes a microsecond: the other end is silent while it fills or checks its buffer. */
+/* In bytes per microsecond. The timeout allows for the server's filling or checking its buffer. */
 enum { SLOWEST_CHECK = 100 };
 
 static void note_step(struct run *run, const char *action)
@@ -23,7 +23,7 @@ void run_note_step(struct run *run, enum operation operation, size_t size)
     note_step(run, action);
 }
 
-/* A stall at one end is often only the sign of what the other end knows. */
+/* A stall is often only the symptom of a fault at the other end, so any other cause replaces it. */
 static void take_status(struct finding *finding, enum side side, const struct status_report *status)
 {
     finding_note(finding, side, "%s", status->text);
@@ -115,6 +115,6 @@ bool run_end(struct run *run)
     traffic_close(traffic);
     if (run->server_is_open)
         return close_server(run);
-    /* Without a fault of the traffic, it was the side channel that failed. */
+    /* The server never opened. If no fault says why, the side channel failed and the test ends. */
     return run->fault.cause;
 }

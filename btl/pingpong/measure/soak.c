@@ -21,10 +21,12 @@ struct soak {
     struct soak_totals totals;
     uint64_t shown_bytes[MAX_RAILS];
     unsigned connections[MAX_RAILS];
-    bool migration_is_unreported,
-        repair_is_unreported; /* reported when traffic is seen to flow again */
+    bool migration_is_unreported, repair_is_unreported; /* until the next check passes */
 
-    /* A device tells each of its contexts about ports, so these hear what the transport hears. */
+    /*
+     * The kernel sends port events to every context of a device. So these contexts, which are the
+     * soak's own, get the same events as the transport's.
+     */
     unsigned watch_count;
     struct device_watch {
         struct soak *soak;
@@ -75,7 +77,7 @@ static void on_device_event(void *argument, const struct async_event *event)
         stop_watching(watch);
 }
 
-/* Also takes up a device that has come back. */
+/* Called again and again, so that a device that has come back is watched again. */
 static void start_watching(struct soak *soak)
 {
     for (struct device_watch *watch = soak->watches; watch < soak->watches + soak->watch_count;
@@ -153,7 +155,7 @@ static void show_rails(struct soak *soak)
     start_watching(soak);
 }
 
-/* On a timer, so that it goes on while the traffic is stalled. */
+/* Runs from a timer, so that the soak keeps reporting while the traffic is stalled. */
 static void on_tick(void *argument)
 {
     struct soak *soak = argument;
@@ -233,6 +235,6 @@ void soak_run(struct run *run)
     tool->notice_argument = NULL;
     async_remove(&tool->base, soak.timer, false);
     side_channel_set_timeout(&tool->channel, tool_side_channel_timeout(tool));
-    /* A signal is how a soak is meant to end. */
+    /* A signal is the normal end of a soak, and must not make the verdict "interrupted". */
     tool_forget_interruption();
 }

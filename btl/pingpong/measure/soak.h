@@ -3,10 +3,12 @@
 
 #include "btl/pingpong/measure/run.h"
 
-/* The side channel may run over the very cable that is pulled. TCP gives up about then. */
+/*
+ * The side channel may run over the cable that is pulled. TCP itself gives up after about so long.
+ */
 #define SOAK_SIDE_CHANNEL_TIMEOUT (900 * SECOND)
 
-/* Keeps checked traffic flowing, and reports what happens, until its time is up or a signal. */
+/* Keeps checked traffic flowing and reports each event, until --duration has passed or a signal. */
 void soak_run(struct run *run);
 
 #endif

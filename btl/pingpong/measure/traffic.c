@@ -9,6 +9,7 @@
 
 #include "btl/pingpong/base/text.h"
 #include "btl/transport_inline.h"
+#include "common/assert.h"
 
 bool traffic_fail(struct traffic *traffic, enum cause cause, const char *format, ...)
 {
@@ -73,7 +74,7 @@ static void on_failure(void *context, UNUSED struct endpoint *peer, const char *
     traffic_fail(context, CAUSE_DEVICE_ERROR, "%s", escaped);
 }
 
-/* A survey of only those rails. If none of them is near, they all count as near. */
+/* Returns a survey of only the given rails. If none of them is near, all count as near. */
 static struct survey choose_rails(const struct survey *all, uint32_t rails,
                                   struct surveyed_port ports[MAX_RAILS])
 {
@@ -117,7 +118,7 @@ static bool open_transport(struct traffic *traffic, const struct survey *survey,
                                               bytes_word(survey->memlock_limit).text);
 }
 
-/* The transport would quietly copy instead. */
+/* The transport silently copies memory that it cannot pin, which would spoil the figures. */
 static void check_pinned(struct traffic *traffic, const struct survey *survey)
 {
     unsigned wanted = 0;
@@ -185,6 +186,7 @@ void traffic_peer_info(const struct traffic *traffic, struct peer_info *ours)
 
 bool traffic_add_peer(struct traffic *traffic, const struct peer_info *peer)
 {
+    ASSERT(traffic->transport && !traffic->endpoint && peer->address_length <= WIRE_MAX_ADDRESS);
     traffic->peer = *peer;
     traffic->ticked_at = async_now(&traffic->tool->base);
     traffic->endpoint = endpoint_acquire(traffic->transport, !traffic->tool->side);
@@ -201,7 +203,9 @@ void traffic_close(struct traffic *traffic)
         stats_format(traffic->transport, line, sizeof line);
         fprintf(stderr, "%s\n", line);
     }
-    /* It closes the regions too, and only after the queue pairs that the peer may be using. */
+    /*
+     * transport_close also closes the regions, after the QPs through which the peer may reach them.
+     */
     if (traffic->transport)
         transport_close(traffic->transport);
     if (traffic->buffer)
@@ -230,7 +234,7 @@ void traffic_status_report(const struct traffic *traffic, struct status_report *
         text_append(text, SAW_SIZE, "; %s", traffic->tool->notice);
 }
 
-/* The pieces of a long transfer count as steps; those that are only posted again do not. */
+/* Shows progress within one long transfer. RDMA fragments that are replayed do not count. */
 static int64_t rdma_fragments_posted(const struct traffic *traffic)
 {
     const struct transport *transport = traffic->transport;
@@ -247,7 +251,7 @@ void traffic_tick(struct traffic *traffic)
     uint64_t now = async_now(&traffic->tool->base);
     int64_t fragments = rdma_fragments_posted(traffic);
 
-    /* A longer gap means that this process was not running, which is not the path's fault. */
+    /* A gap of over 2 s means that this process was not running, which is no stall of the path. */
     traffic->stalled_for += MIN(now - traffic->ticked_at, 2 * SECOND);
     traffic->longest_stall = MAX(traffic->longest_stall, traffic->stalled_for);
     if (traffic->steps || fragments > traffic->most_fragments)
@@ -287,7 +291,8 @@ bool traffic_send(struct traffic *traffic, enum tag tag, const void *data, size_
 {
     const char *rest = data;
 
-    /* Every receiver takes a part of the least size, so the common case need not ask. */
+    ASSERT(traffic->endpoint);
+    /* Every peer accepts WIRE_MIN_RECEIVE_SIZE, so a short message need not query the limit. */
     while (size > WIRE_MIN_RECEIVE_SIZE && size > send_payload_limit(traffic->endpoint)) {
         size_t part = send_payload_limit(traffic->endpoint);
 
@@ -316,6 +321,8 @@ bool traffic_start_transfer(struct traffic *traffic, enum transfer_kind kind, si
     struct traffic_transfer *slot = &traffic->transfers[index];
     char *target = kind == TRANSFER_FETCH_ADD ? (char *)traffic->words : traffic->buffer;
 
+    ASSERT(traffic->endpoint);
+    ASSERT(kind == TRANSFER_FETCH_ADD ? size == sizeof *traffic->words : size <= traffic->size);
     while (slot->is_busy)
         if (!traffic_step(traffic))
             return false;
@@ -325,7 +332,7 @@ bool traffic_start_transfer(struct traffic *traffic, enum transfer_kind kind, si
         .kind = kind,
         .local = kind == TRANSFER_FETCH_ADD ? (char *)&traffic->words[index] : traffic->buffer,
         .region = kind == TRANSFER_FETCH_ADD ? traffic->results : traffic->region,
-        .remote = traffic->peer.buffer + (target - traffic->buffer), /* the buffers are alike */
+        .remote = traffic->peer.buffer + (target - traffic->buffer), /* the same layout */
         .length = size,
         .operand = 1,
         .handle = traffic->peer.handle,

@@ -5,8 +5,12 @@
 #include <time.h>
 
 #include "btl/pingpong/measure/pattern.h"
+#include "common/assert.h"
 
-/* Without --iterations. The warm-up is long enough for the peer to offer an eager ring. */
+/*
+ * The warm-up is long enough for the peer to offer an eager ring. The other limits apply without
+ * --iterations.
+ */
 enum { WARM_UP = 200, LEAST_ITERATIONS = 3, MOST_ITERATIONS = 10000, TIME_LIMIT_NS = 100000000 };
 
 static const enum transfer_kind transfer_kinds[] = {
@@ -60,7 +64,10 @@ static bool is_all_right(struct traffic *traffic, enum side side, uint64_t right
                                          right, size, side_name(side));
 }
 
-/* The answer also shows that every earlier message has arrived. */
+/*
+ * Has the server check and fill its buffer. The reply also proves that all earlier messages
+ * arrived.
+ */
 static bool request_check(struct traffic *traffic, size_t check_size, size_t fill_size)
 {
     struct check_request request = {htole64(check_size), htole64(fill_size), htole64(traffic->seed),
@@ -83,7 +90,7 @@ static bool finish(struct traffic *traffic, enum operation operation)
     return operation == OPERATION_SEND ? await_message(traffic) : await_transfers(traffic);
 }
 
-/* One more addition fetches the total, in which a lost or repeated one shows. */
+/* Fetches the total with one more addition. A lost or repeated atomic makes the total wrong. */
 static bool check_total(struct traffic *traffic)
 {
     const uint64_t *fetched = &traffic->words[traffic->transfers_started % TRAFFIC_WINDOW];
@@ -109,6 +116,7 @@ bool workload_check(struct traffic *traffic, enum operation operation, size_t si
     if (operation == OPERATION_ATOMIC)
         return check_total(traffic);
 
+    ASSERT(size <= traffic->size);
     traffic->seed++;
     if (operation != OPERATION_GET)
         pattern_fill(traffic->buffer, size, traffic->seed);
@@ -116,7 +124,10 @@ bool workload_check(struct traffic *traffic, enum operation operation, size_t si
         return false;
     if (!begin(traffic, operation, size, TAG_ECHO))
         return false;
-    /* What was sent has been copied. Only the echo can put it back. */
+    /*
+     * The transport has copied the message. Overwrite the buffer, so that only a correct echo
+     * passes.
+     */
     if (operation == OPERATION_SEND)
         pattern_fill(traffic->buffer, size, traffic->seed - 1);
     return finish(traffic, operation) && check_buffers(traffic, operation, size);
@@ -137,8 +148,9 @@ struct trial {
 };
 
 /*
- * Returns how many samples it took, or 0: `most`, unless it has `least` and the time is up. The
- * clock is read while an operation is under way, where that delays nothing.
+ * Takes `most` samples, or stops after `least` once `time` is up. Returns their number, or 0 if the
+ * traffic stopped. The clock is read while an operation is in flight, so that reading it adds no
+ * latency.
  */
 static size_t sample_latency(const struct trial *trial, uint64_t *samples, size_t least,
                              size_t most, uint64_t time)

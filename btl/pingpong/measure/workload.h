@@ -1,15 +1,18 @@
-/* The operations, as the client drives them and the server answers. False means stopped. */
+/*
+ * The operations that the client drives and the server answers. Each function that returns a bool
+ * returns false if the traffic has stopped.
+ */
 #ifndef BTL_PINGPONG_MEASURE_WORKLOAD_H
 #define BTL_PINGPONG_MEASURE_WORKLOAD_H
 
 #include "btl/pingpong/measure/traffic.h"
 
-/* Once, with new data, checked wherever it lands. A send goes both ways. */
+/* Does the operation once with new data, and checks the data at both ends. A send is echoed. */
 bool workload_check(struct traffic *traffic, enum operation operation, size_t size);
-/* Checks, times one at a time, times many at once, and checks what those left behind. */
+/* Checks the operation, measures its latency and then its rate, and checks the buffers again. */
 bool workload_measure(struct traffic *traffic, enum operation operation, size_t size,
                       struct result *result);
-/* Answers until the traffic stops. */
+/* The server's side: answers the client until the traffic stops. */
 void workload_serve(struct traffic *traffic);
 
 /* Calls `visit` for each operation and size that the options ask for, until it returns false. */

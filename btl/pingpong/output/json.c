@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "common/assert.h"
+
 static void begin_value(struct json *json, const char *name)
 {
     if (json->depth)
@@ -15,6 +17,7 @@ static void begin_value(struct json *json, const char *name)
 
 void json_open(struct json *json, const char *name, char bracket)
 {
+    ASSERT(bracket == '{' || bracket == '[');
     begin_value(json, name);
     putchar(bracket);
     json->depth++;
@@ -23,6 +26,7 @@ void json_open(struct json *json, const char *name, char bracket)
 
 void json_close(struct json *json, char bracket)
 {
+    ASSERT(json->depth > 0 && (bracket == '}' || bracket == ']'));
     json->depth--;
     if (json->has_sibling)
         printf("\n%*s", 2 * json->depth, "");

@@ -1,4 +1,4 @@
-/* Writes one JSON value to standard output, as it goes. `name` is NULL inside an array. */
+/* Streams one JSON value to standard output. A member of an array has a NULL `name`. */
 #ifndef BTL_PINGPONG_OUTPUT_JSON_H
 #define BTL_PINGPONG_OUTPUT_JSON_H
 
@@ -10,7 +10,7 @@ struct json {
     bool has_sibling;
 };
 
-/* `bracket` is one of { [ and then } ]. */
+/* `bracket` is { or [ to open, and } or ] to close. */
 void json_open(struct json *json, const char *name, char bracket);
 void json_close(struct json *json, char bracket);
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "btl/pingpong/base/text.h"
+#include "common/assert.h"
 
 void report_init(struct report *report, bool is_json, uint64_t lock_limit)
 {
@@ -31,12 +32,13 @@ void report_forget_hosts(struct report *report)
     memset(report->hosts, 0, sizeof report->hosts);
 }
 
-/* The JSON object always has every array, even when the run ended before it had anything. */
+/* Opens and closes the arrays of skipped sections too, as the JSON object always has them all. */
 bool report_enter(struct report *report, enum section section)
 {
     static const char *const names[] = {NULL, "ports", "rails", "results", "events", NULL};
     bool is_new = report->section < section;
 
+    ASSERT(report->section <= section);
     for (; report->section < section; report->section++) {
         if (report->is_json && names[report->section])
             json_close(&report->json, ']');
@@ -102,7 +104,7 @@ void report_soak_start(struct report *report)
     fputs("\nSoaking. Pull cables now; Ctrl-C ends it.\n", report->is_json ? stderr : stdout);
 }
 
-static void make_room(struct report *report)
+static void erase_live_lines(struct report *report)
 {
     if (report->live_lines)
         printf("\033[%uF\033[J", report->live_lines);
@@ -114,7 +116,7 @@ void report_event(struct report *report, const struct soak_event *event)
     struct json *json = &report->json;
     char label[64] = "", text[LOG_TEXT_SIZE] = "";
 
-    make_room(report);
+    erase_live_lines(report);
     if (report->is_json) {
         json_open(json, NULL, '{');
         json_real(json, "seconds", event->time);
@@ -137,7 +139,7 @@ void report_soak_progress(struct report *report, const struct soak_totals *total
 {
     if (report->is_json)
         return;
-    make_room(report);
+    erase_live_lines(report);
     for (unsigned i = 0; i < totals->rail_count; i++) {
         const struct soak_rail *rail = &totals->rails[i];
 
@@ -152,7 +154,9 @@ void report_soak_end(struct report *report, const struct soak_totals *totals)
 {
     struct json *json = &report->json;
 
-    /* The live lines stay: the terminal's ^C may have moved the cursor. */
+    /*
+     * The status lines are not erased, because the terminal's echo of ^C may have moved the cursor.
+     */
     report_enter(report, SECTION_END);
     if (!report->is_json) {
         printf("\nSoaked for %.1f s, with %" PRIu64 " checks; %s.\n", totals->seconds,

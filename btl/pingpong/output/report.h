@@ -1,4 +1,4 @@
-/* Everything that a run prints, as text or as JSON. Call these in the order they are declared. */
+/* Everything that a test prints, as text or JSON. Call the functions in the order declared. */
 #ifndef BTL_PINGPONG_OUTPUT_REPORT_H
 #define BTL_PINGPONG_OUTPUT_REPORT_H
 
@@ -20,7 +20,7 @@ struct report {
     struct json json;
     enum section section;
     char hosts[SIDE_COUNT][HOST_NAME_SIZE];
-    unsigned live_lines; /* at the foot of a terminal, to be overwritten */
+    unsigned live_lines; /* a soak's status lines on a terminal, to be overwritten */
     bool has_soak;
 };
 
@@ -34,7 +34,7 @@ struct result {
 struct soak_event {
     double time; /* seconds into the soak */
     const char *kind, *rail, *detail;
-    double stall; /* seconds; NaN if it caused none */
+    double stall; /* seconds; NaN if the event caused no stall */
 };
 
 struct soak_totals {
@@ -53,7 +53,7 @@ struct soak_totals {
 void report_init(struct report *report, bool is_json, uint64_t lock_limit);
 void report_hosts(struct report *report, const char *client, const char *server);
 void report_forget_hosts(struct report *report);
-/* Moves on to a section. Returns true the first time, when text needs a heading. */
+/* Moves on to a section. Returns true if the section is new, and so needs a heading in text. */
 bool report_enter(struct report *report, enum section section);
 void report_rail(struct report *report, const struct host_port *const ends[SIDE_COUNT],
                  enum cause cause);
@@ -62,7 +62,7 @@ void report_soak_start(struct report *report);
 void report_event(struct report *report, const struct soak_event *event);
 void report_soak_progress(struct report *report, const struct soak_totals *totals);
 void report_soak_end(struct report *report, const struct soak_totals *totals);
-/* `if_healthy` completes the last line of text. */
+/* `if_healthy` follows the status on the last line of text, if there is no finding. */
 void report_verdict(struct report *report, const struct verdict *verdict, const char *if_healthy);
 
 #endif
