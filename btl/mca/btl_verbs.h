@@ -80,14 +80,6 @@ void verbs_receive(struct endpoint *from, uint8_t tag, void *payload, size_t len
 /* rdma.c: puts, gets and atomics */
 void verbs_rdma_init(void);
 
-/* workarounds/osc_rdma.c */
-#define OSC_EXCLUSIVE_LOCK (UINT64_C(1) << 63)
-struct transfer;
-/* Whether we must serve a swap that comes without a handle. */
-bool osc_swap_is_ours(uint64_t address);
-/* Sees every transfer. Returns true for an atomic whose result must not show the lock's bit. */
-bool osc_awaits_own_lock(const void *peer, const struct transfer *transfer);
-
 /* modex.c: addresses, through the runtime */
 bool verbs_modex_start(void);
 void verbs_modex_stop(void);

@@ -101,7 +101,7 @@ static inline bool compat_look_up(char *key, compat_found_callback *callback)
 #define COMPAT_SERIES "4.1"
 #define COMPAT_SYMBOL_OF_OTHER_SERIES "mca_btl_base_am_rdma_init"
 #define COMPAT_MODEX_SCOPE OPAL_PMIX_GLOBAL
-#define COMPAT_DYNAMIC_WINDOWS_DEADLOCK (OPAL_RELEASE_VERSION < 5)
+#define COMPAT_DYNAMIC_WINDOWS_DEADLOCK (OPAL_RELEASE_VERSION >= 1 && OPAL_RELEASE_VERSION <= 4)
 #define COMPAT_RDMA_FLAGS 0
 #define COMPAT_ON_DEVICE CONVERTOR_CUDA
 
@@ -154,24 +154,8 @@ static inline void compat_publish(char *key, void *bytes, size_t length)
     opal_pmix.publish_nb(&values, NULL, NULL);
 }
 
-static inline void compat_found(int status, opal_list_t *found, void *callback)
-{
-    const opal_value_t *value = status == OPAL_SUCCESS && found && !opal_list_is_empty(found)
-                                    ? &((opal_pmix_pdata_t *)opal_list_get_first(found))->value
-                                    : NULL;
-    bool valid = value && value->type == OPAL_BYTE_OBJECT;
-
-    ((compat_found_callback *)callback)(valid ? value->data.bo.bytes : NULL,
-                                        valid ? value->data.bo.size : 0);
-}
-
-static inline bool compat_look_up(char *key, compat_found_callback *callback)
-{
-    char *keys[] = {key, NULL};
-
-    return opal_pmix.lookup_nb &&
-           opal_pmix.lookup_nb(keys, NULL, compat_found, callback) == OPAL_SUCCESS;
-}
+/* In workarounds/pmix_lookup.c. */
+bool compat_look_up(char *key, compat_found_callback *callback);
 
 #endif
 

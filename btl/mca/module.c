@@ -141,6 +141,9 @@ static void describe_transport(const struct survey *survey)
     verbs_module.btl_put_local_registration_threshold = transfer_inline_limit(verbs.transport);
     /* A user's btl_verbs_flags replaces the whole word, and has no name for this one. */
     verbs_module.btl_flags |= COMPAT_RDMA_FLAGS;
+    /* Nor may that word take away btl_atomic_op, without which osc/rdma deadlocks. */
+    if (verbs_module.btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS)
+        verbs_module.btl_flags |= MCA_BTL_FLAGS_ATOMIC_OPS;
 }
 
 bool verbs_start(const struct survey *survey)

@@ -18,7 +18,8 @@ void verbs_parameters_register(void)
     }
     /* Above openib's, so that the two never share a peer. */
     verbs_module.btl_exclusivity = MCA_BTL_EXCLUSIVITY_DEFAULT + 1;
-    verbs_module.btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS;
+    verbs_module.btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS |
+                             MCA_BTL_FLAGS_ATOMIC_OPS;
     verbs_module.btl_eager_limit = LARGE_PAYLOAD;
     verbs_module.btl_rndv_eager_limit = LARGE_PAYLOAD;
     verbs_module.btl_max_send_size = LARGE_PAYLOAD;

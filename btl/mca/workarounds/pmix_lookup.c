@@ -1,0 +1,50 @@
+/*
+ * Open MPI 4.1: opal_pmix.lookup_nb fails whenever the heap is dirty. Its lk_cbfunc, in each of the
+ * pmix components, ignores the status that PMIx passes, and reports a field that nothing has set.
+ * So the lookup goes straight to the PMIx library that the component has loaded.
+ *
+ * A 4.1 with a PMIx of its own need not install that library's headers, so the little that is read
+ * of an answer is declared here. The PMIx standard fixes the layout.
+ */
+#include "btl/mca/compat.h"
+
+#if BTL_VERSION < 330
+
+#include <dlfcn.h>
+
+enum { STATUS_SUCCESS = 0, TYPE_BYTE_OBJECT = 27 };
+
+/* The start of a pmix_pdata_t. */
+struct published {
+    char publisher_namespace[256];
+    uint32_t publisher_rank;
+    char key[512];
+    struct {
+        uint16_t type;
+        const char *bytes;
+        size_t size;
+    } value;
+};
+
+typedef void answer_callback(int status, struct published *found, size_t count, void *argument);
+typedef int lookup_function(char **keys, const void *info, size_t info_count,
+                            answer_callback *callback, void *argument);
+
+static void take_answer(int status, struct published *found, size_t count, void *callback)
+{
+    bool valid = status == STATUS_SUCCESS && count > 0 && found->value.type == TYPE_BYTE_OBJECT;
+
+    ((compat_found_callback *)callback)(valid ? found->value.bytes : NULL,
+                                        valid ? found->value.size : 0);
+}
+
+bool compat_look_up(char *key, compat_found_callback *callback)
+{
+    /* Absent under the launchers that speak PMI-1 or PMI-2. */
+    lookup_function *look_up = dlsym(RTLD_DEFAULT, "PMIx_Lookup_nb");
+    char *keys[] = {key, NULL};
+
+    return look_up && look_up(keys, NULL, 0, take_answer, callback) == STATUS_SUCCESS;
+}
+
+#endif
