@@ -27,7 +27,8 @@ class Usage(Case):
             ("--local --list", "Only one"), ("--soak", "client"), ("--local -k", "server"),
             ("--local --duration 1", "--soak"), ("--list --set nothing=1", "no such parameter"),
             ("--list --set rings", "no value"), ("--list -x 256", "--gid-index"),
-            ("--max-size 32K", "64K"),
+            ("--max-size 32K", "64K"), ("--list --set apm=0 --set rings=16", 'rings is "16"'),
+            ("--list --set btl_verbs_timeout=99", 'timeout is "99"'),
         ]:
             with self.subTest(arguments):
                 report = self.tool(*arguments.split(), "--json").expect("misuse", "usage")

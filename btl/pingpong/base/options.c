@@ -155,14 +155,15 @@ static const char *parse_operation(char *item, void *result)
 }
 
 /* Sets the parameter in the environment, so that a flag has the precedence of a job's --mca. */
-static bool set_parameter(struct parser *parser, const char *name, const char *value)
+static bool set_parameter(struct parser *parser, const char *name, const char *spelled,
+                          const char *value)
 {
     const struct config_parameter *parameter = config_find(name);
     char variable[2 * PARSE_MAX_ITEM];
 
     if (!parameter)
         return accept_unless(parser, "there is no such parameter", "NAME=VALUE, such as rings=off");
-    if (!config_set(&parser->options->config, parameter, parser->flag, value, parser->log))
+    if (!config_set(&parser->options->config, parameter, spelled, value, parser->log))
         return false;
     if (strncmp(name, "if_", 3) == 0) {
         unsetenv("OMPI_MCA_btl_verbs_if_include");
@@ -177,12 +178,13 @@ static bool read_setting(struct parser *parser)
     static const char prefix[] = "btl_verbs_";
     const char *start = optarg + (strncmp(optarg, prefix, strlen(prefix)) ? 0 : strlen(prefix));
     const char *equals = strchr(start, '=');
-    char name[PARSE_MAX_ITEM];
+    char name[PARSE_MAX_ITEM], spelled[2 * PARSE_MAX_ITEM];
 
     if (!equals)
         return accept_unless(parser, "it has no value", "NAME=VALUE, such as rings=off");
     snprintf(name, sizeof name, "%.*s", (int)(equals - start), start);
-    return set_parameter(parser, name, equals + 1);
+    snprintf(spelled, sizeof spelled, "%s %s", parser->flag, name);
+    return set_parameter(parser, name, spelled, equals + 1);
 }
 
 static bool read_client_flag(struct parser *parser, int flag)
@@ -238,11 +240,11 @@ static bool read_flag(struct parser *parser, int flag)
     case FLAG_MAX_SIZE:
         return read_server_flag(parser, flag);
     case 'd':
-        return set_parameter(parser, "if_include", optarg);
+        return set_parameter(parser, "if_include", parser->flag, optarg);
     case 'x':
-        return set_parameter(parser, "gid_index", optarg);
+        return set_parameter(parser, "gid_index", parser->flag, optarg);
     case FLAG_PKEY:
-        return set_parameter(parser, "pkey", optarg);
+        return set_parameter(parser, "pkey", parser->flag, optarg);
     case FLAG_SET:
         return read_setting(parser);
     case 'p':
