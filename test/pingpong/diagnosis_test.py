@@ -44,6 +44,12 @@ class Diagnosis(Case):
     def test_no_subnet_manager(self) -> None:
         self.diagnose("failed", "no-subnet-manager", server=with_fault(1, "no-sm"))
 
+    @on_softib()
+    def test_no_rdma_cm(self) -> None:
+        setting = "OMPI_MCA_btl_verbs_connect=rdmacm"
+        self.diagnose("failed", "no-rdma-cm", client=[*with_fault(0, "no-rdma-cm"), setting])
+        self.diagnose("failed", "no-rdma-cm", server=[*with_fault(1, "no-rdma-cm"), setting])
+
     @on_softib("--profile", "roce")
     def test_no_address(self) -> None:
         self.diagnose("failed", "no-address", arguments=["--set", "ipaddr_include=203.0.113.0/24"])

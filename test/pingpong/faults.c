@@ -2,10 +2,13 @@
  * Faults that neither fabric can make, preloaded in front of softib. PINGPONG_FAULT chooses:
  *
  *   no-sm                   every port waits for a subnet manager
+ *   no-rdma-cm              /dev/infiniband/rdma_cm is missing
  *   send, put, get, atomic  that operation moves wrong data, and reports no error
  */
 #include <dlfcn.h>
+#include <errno.h>
 #include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,6 +50,16 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
     if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD && qp->qp_context && fault_is("atomic"))
         request->wr.atomic.compare_add++;
     return real_post_send(qp, request, bad);
+}
+
+struct rdma_event_channel *rdma_create_event_channel(void)
+{
+    struct rdma_event_channel *(*real_create)(void) = dlsym(RTLD_NEXT, "rdma_create_event_channel");
+
+    if (!fault_is("no-rdma-cm"))
+        return real_create();
+    errno = ENODEV;
+    return NULL;
 }
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)

@@ -92,12 +92,22 @@ static const struct cause_text causes[CAUSE_COUNT] = {
                            "Run it again."},
     [CAUSE_USAGE] = {"usage", "An option or a parameter is wrong.",
                      "See btl-verbs-pingpong --help."},
+    [CAUSE_NO_RDMA_CM] =
+        {"no-rdma-cm",
+         "The port needs rdma_cm to connect, and /dev/infiniband/rdma_cm cannot be opened.",
+         "Load the rdma_ucm module, and make that file readable and writable. In a container, pass "
+         "it in. If the adapter has UD, btl_verbs_connect=ud needs no rdma_cm."},
 };
 
 const struct cause_text *cause_text(enum cause cause)
 {
     ASSERT(cause < CAUSE_COUNT);
     return &causes[cause];
+}
+
+enum cause cause_refine(enum cause cause, const char *text)
+{
+    return cause == CAUSE_DEVICE_ERROR && strstr(text, "open rdma_cm") ? CAUSE_NO_RDMA_CM : cause;
 }
 
 const char *status_name(enum status status)

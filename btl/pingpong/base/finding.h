@@ -7,7 +7,10 @@
 /* The values are the exit codes, and match those of a Nagios plug-in. */
 enum status { STATUS_HEALTHY, STATUS_DEGRADED, STATUS_FAILED, STATUS_MISUSE };
 
-/* The numbers cross the side channel: add new causes at the end. */
+/*
+ * The numbers cross the side channel, so add new causes at the end. An older peer rejects a number
+ * above CAUSE_USAGE: see code_cause for how a later cause is sent.
+ */
 enum cause {
     CAUSE_NONE,
     CAUSE_NO_DEVICE,
@@ -36,6 +39,7 @@ enum cause {
     CAUSE_SYSTEM_ERROR,
     CAUSE_INTERRUPTED,
     CAUSE_USAGE,
+    CAUSE_NO_RDMA_CM,
     CAUSE_COUNT,
 };
 
@@ -59,6 +63,8 @@ struct verdict {
 };
 
 const struct cause_text *cause_text(enum cause cause);
+/* Returns CAUSE_NO_RDMA_CM if a device error's text says that rdma_cm did not open, or `cause`. */
+enum cause cause_refine(enum cause cause, const char *text);
 const char *status_name(enum status status);
 const char *side_name(enum side side);
 

@@ -55,6 +55,8 @@ static enum cause explain_empty_list(const char **state)
 
 static enum cause cause_of_failed_probe(const struct surveyed_port *port, uint64_t lock_limit)
 {
+    if (cause_refine(CAUSE_DEVICE_ERROR, port->reason) == CAUSE_NO_RDMA_CM)
+        return CAUSE_NO_RDMA_CM;
     /* The kernel refuses to pin memory with EPERM, not ENOMEM, when the lock limit is 0. */
     if (port->number && lock_limit < MEMLOCK_NEEDED &&
         (port->error == ENOMEM || port->error == EPERM))

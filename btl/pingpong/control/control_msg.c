@@ -43,6 +43,15 @@ static void code_text(struct control_msg *msg, char *text, size_t size)
         copy_escaped(text, size, raw, length);
 }
 
+/*
+ * no-rdma-cm is sent as device-error, the nearest cause that an older peer knows. The reader gets
+ * it back from the text that comes with the cause, by cause_refine.
+ */
+static enum cause code_cause(struct control_msg *msg, enum cause cause)
+{
+    return code_number(msg, cause == CAUSE_NO_RDMA_CM ? CAUSE_DEVICE_ERROR : cause, CAUSE_USAGE);
+}
+
 void control_msg_versions(struct control_msg *msg, struct versions *versions)
 {
     versions->side_channel = code_number(msg, versions->side_channel, UINT32_MAX);
@@ -53,7 +62,7 @@ static void code_port(struct control_msg *msg, struct host_port *port)
 {
     code_text(msg, port->name, sizeof port->name);
     code_text(msg, port->state, sizeof port->state);
-    port->cause = code_number(msg, port->cause, CAUSE_COUNT - 1);
+    port->cause = cause_refine(code_cause(msg, port->cause), port->state);
     port->mtu = code_number(msg, port->mtu, UINT16_MAX);
     port->pkey = code_number(msg, port->pkey, UINT16_MAX);
     port->gid_count = code_number(msg, port->gid_count, PORT_MAX_GIDS);
@@ -92,8 +101,9 @@ void control_msg_peer_info(struct control_msg *msg, struct peer_info *peer_info)
 
 void control_msg_status_report(struct control_msg *msg, struct status_report *status)
 {
-    status->cause = code_number(msg, status->cause, CAUSE_COUNT - 1);
+    status->cause = code_cause(msg, status->cause);
     code_text(msg, status->text, sizeof status->text);
+    status->cause = cause_refine(status->cause, status->text);
 }
 
 void control_msg_verdict(struct control_msg *msg, struct verdict *verdict)
@@ -103,9 +113,11 @@ void control_msg_verdict(struct control_msg *msg, struct verdict *verdict)
     for (unsigned i = 0; i < verdict->count; i++) {
         struct finding *finding = &verdict->findings[i];
 
-        finding->cause = code_number(msg, finding->cause, CAUSE_COUNT - 1);
+        finding->cause = code_cause(msg, finding->cause);
         code_text(msg, finding->step, sizeof finding->step);
-        for (enum side side = 0; side < SIDE_COUNT; side++)
+        for (enum side side = 0; side < SIDE_COUNT; side++) {
             code_text(msg, finding->saw[side], SAW_SIZE);
+            finding->cause = cause_refine(finding->cause, finding->saw[side]);
+        }
     }
 }
