@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "btl/pingpong/control/exchange.h"
@@ -57,6 +58,37 @@ static int connect_with_retries(struct tool *tool, const struct addrinfo *addres
     return error;
 }
 
+/* Returns the server's next message after a BUSY, or NULL with the reason in the verdict. */
+static struct control_msg *await_turn(struct tool *tool, struct control_msg *busy, const char *step)
+{
+    struct side_channel *channel = &tool->channel;
+    uint32_t limit = tool->options.wait, ahead = 0;
+    uint64_t deadline = async_now(&tool->base) + limit * SECOND;
+
+    if (busy->codec.size == 0 || limit == 0) {
+        verdict_fail(&tool->verdict, CAUSE_SERVER_BUSY, step, SIDE_CLIENT, "a refusal");
+        side_channel_fini(channel);
+        return NULL;
+    }
+    control_msg_clients_ahead(busy, &ahead);
+    if (!exchange_check(tool, busy, CONTROL_MSG_BUSY, step))
+        return NULL;
+    fprintf(stderr, "The server is busy. Waiting up to %u s, behind %u client%s.\n", limit, ahead,
+            ahead == 1 ? "" : "s");
+
+    /* The server sends no heartbeats while it fills or checks another client's large buffer. */
+    side_channel_set_timeout(channel, 0);
+    while (!channel->has_message && channel->stream && may_wait(tool, deadline))
+        tool_poll_and_sleep(tool);
+    side_channel_set_timeout(channel, tool_side_channel_timeout(tool));
+    if (channel->has_message || !channel->stream || tool_is_interrupted())
+        return exchange_await(tool, step);
+    verdict_fail(&tool->verdict, CAUSE_SERVER_BUSY, step, SIDE_CLIENT, "no turn within %u s",
+                 limit);
+    side_channel_fini(channel);
+    return NULL;
+}
+
 static bool connect_to_server(struct tool *tool)
 {
     const struct options *options = &tool->options;
@@ -77,11 +109,8 @@ static bool connect_to_server(struct tool *tool)
     }
 
     struct control_msg *reply = exchange_await(tool, step);
-    if (reply && reply->type == CONTROL_MSG_BUSY) {
-        verdict_fail(&tool->verdict, CAUSE_SERVER_BUSY, step, SIDE_CLIENT, "a refusal");
-        side_channel_fini(&tool->channel);
-        return false;
-    }
+    if (reply && reply->type == CONTROL_MSG_BUSY)
+        reply = await_turn(tool, reply, step);
     return reply && exchange_read_hello(tool, reply);
 }
 

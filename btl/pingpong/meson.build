@@ -5,6 +5,7 @@ pingpong_sources = files(
   'base/text.c',
   'output/json.c',
   'output/report.c',
+  'control/client_queue.c',
   'control/control_msg.c',
   'control/exchange.c',
   'control/side_channel.c',

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "btl/pingpong/base/text.h"
+#include "btl/pingpong/control/client_queue.h"
 #include "btl/pingpong/control/exchange.h"
 #include "btl/pingpong/measure/soak.h"
 #include "btl/pingpong/measure/workload.h"
@@ -15,6 +16,7 @@ struct server {
     struct tool *tool;
     struct tcp_stream_listener *listener;
     bool is_busy;
+    struct client_queue queue;
     struct traffic traffic;
 };
 
@@ -30,26 +32,38 @@ static void on_new_connection_close(UNUSED void *argument, struct tcp_stream *st
         log_dropped_connection(stream, tcp_stream_strerror(error));
 }
 
-/*
- * A connection becomes the client only by sending HELLO, so a port scan cannot use up the server.
- */
+/* Queues the client. If it must wait, BUSY tells it for how many others. */
+static void admit_client(struct server *server, struct tcp_stream *stream,
+                         const struct tcp_stream_message *hello)
+{
+    uint32_t ahead = server->is_busy + client_queue_length(&server->queue);
+    struct control_msg busy;
+
+    /* A server that exits after one client has no turn to offer a second. */
+    if (ahead >= (server->tool->options.keep_serving ? CLIENT_QUEUE_CAPACITY : 1)) {
+        tcp_stream_send(stream, CONTROL_MSG_BUSY, NULL, 0);
+        tcp_stream_done(stream);
+        return;
+    }
+
+    struct side_channel *client = client_queue_add(&server->queue, stream, hello);
+    if (!client || !ahead)
+        return;
+    control_msg_start(&busy, CONTROL_MSG_BUSY);
+    control_msg_clients_ahead(&busy, &ahead);
+    side_channel_send(client, &busy);
+}
+
+/* A connection becomes a client only by sending HELLO, so a port scan cannot use up the server. */
 static void on_new_connection_message(void *argument, struct tcp_stream *stream,
                                       const struct tcp_stream_message *message)
 {
-    struct server *server = argument;
-    struct side_channel *channel = &server->tool->channel;
-
-    if (message->type != CONTROL_MSG_HELLO) {
-        log_dropped_connection(stream, "it did not begin with a greeting");
-        tcp_stream_free(stream);
-    } else if (server->is_busy) {
-        tcp_stream_send(stream, CONTROL_MSG_BUSY, NULL, 0);
-        tcp_stream_done(stream);
-    } else if (side_channel_init(channel, &server->tool->base, stream)) {
-        side_channel_set_timeout(channel, tool_side_channel_timeout(server->tool));
-        control_msg_load(&channel->msg, message);
-        channel->has_message = server->is_busy = true;
+    if (message->type == CONTROL_MSG_HELLO) {
+        admit_client(argument, stream, message);
+        return;
     }
+    log_dropped_connection(stream, "it did not begin with a greeting");
+    tcp_stream_free(stream);
 }
 
 static bool listen_on(struct server *server, const char *step, const struct addrinfo *addresses)
@@ -184,8 +198,10 @@ static void announce(struct server *server)
 static bool await_client(struct server *server)
 {
     server->is_busy = false;
-    while (!server->is_busy && !tool_is_interrupted())
+    while (!server->is_busy && !tool_is_interrupted()) {
         tool_poll_and_sleep(server->tool);
+        server->is_busy = client_queue_take(&server->queue, &server->tool->channel);
+    }
     return server->is_busy;
 }
 
@@ -209,7 +225,8 @@ static void keep_serving(struct server *server)
 
 void server_run(struct tool *tool, int port_fd)
 {
-    struct server server = {.tool = tool};
+    struct server server = {
+        .tool = tool, .queue = {.base = &tool->base, .timeout = tool_side_channel_timeout(tool)}};
 
     tool->side = SIDE_SERVER;
     if (!tool_survey(tool) || !start_listening(&server))
@@ -229,5 +246,6 @@ void server_run(struct tool *tool, int port_fd)
         verdict_fail(&tool->verdict, CAUSE_INTERRUPTED, "waiting for a client", SIDE_SERVER,
                      "a signal");
     side_channel_fini(&tool->channel);
+    client_queue_clear(&server.queue);
     tcp_stream_listener_free(server.listener);
 }

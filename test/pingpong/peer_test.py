@@ -1,6 +1,7 @@
 """Peers that are absent, killed, of another version, or something else entirely."""
 
 import random
+import re
 import signal
 import socket
 import struct
@@ -8,7 +9,7 @@ import unittest
 
 from support import BRIEFLY, LIMIT, Case, Process, on_softib
 
-HELLO, OPEN, OPENED, VERDICT = 1, 4, 5, 8
+HELLO, BUSY, OPEN, OPENED, VERDICT = 1, 2, 4, 5, 8
 
 
 def frame(kind: int, body: bytes) -> bytes:
@@ -125,14 +126,40 @@ class Server(Case):
         self.assertIn("999", server.expect("failed", "wire-version")["findings"][0]["client_saw"])
 
     @on_softib()
-    def test_second_client_is_refused_and_a_killed_one_is_survived(self) -> None:
-        server = self.server("--keep-serving")
+    def test_clients_wait_their_turn_and_killed_ones_are_survived(self) -> None:
+        server = self.server("--keep-serving", "--timeout", str(LIMIT))
         first = self.client(server, "--soak")
         first.await_text("Soaking")
-        self.client(server, "--json").expect("failed", "server-busy")
+        quitter = self.client(server)
+        quitter.await_text("behind 1 client")
+        second = self.client(server, "--json", *BRIEFLY)
+        second.await_text("behind 2 clients")
+        third = self.call(server, hello(b"third"))
+        self.assertEqual(await_frame(third, BUSY), struct.pack(">I", 3))
+        quitter.child.kill()
+        quitter.child.wait(LIMIT)
         first.child.kill()
-        server.await_text("Failed: peer-lost")
-        self.assert_still_serves(server)
+        self.assertTrue(second.expect("healthy")["results"])
+        server.await_text("Client third")
+        self.assertEqual(re.findall(r"^(Failed: .*|Healthy|Client third)", server.out, re.M),
+                         ["Failed: peer-lost.", "Healthy", "Client third"])
+
+    @on_softib()
+    def test_wait_for_a_turn_is_bounded(self) -> None:
+        server = self.server("--keep-serving", "--timeout", str(LIMIT))
+        await_frame(self.call(server, hello()), HELLO)
+        for wait, seen in [("0", "a refusal"), ("1", "no turn within 1 s")]:
+            report = self.client(server, "--json", "--wait", wait).expect("failed", "server-busy")
+            self.assertEqual(report["findings"][0]["client_saw"], seen)
+
+    @on_softib()
+    def test_client_that_can_get_no_turn_is_refused(self) -> None:
+        for arguments, capacity in [([], 1), (["--keep-serving"], 256)]:
+            server = self.server("--timeout", str(LIMIT), *arguments)
+            for ahead in range(capacity):
+                await_frame(self.call(server, hello()), BUSY if ahead else HELLO)
+            report = self.client(server, "--json").expect("failed", "server-busy")
+            self.assertEqual(report["findings"][0]["client_saw"], "a refusal")
 
     @on_softib()
     def test_stopped_client_times_out(self) -> None:
@@ -172,6 +199,12 @@ class Client(Case):
             client, peer = self.call_mock()
             peer.sendall(answer)
             client.expect("failed", cause)
+
+    @on_softib()
+    def test_turn_that_comes_with_the_request_to_wait(self) -> None:
+        client, peer = self.call_mock()
+        peer.sendall(frame(BUSY, struct.pack(">I", 1)) + hello(wire_version=999))
+        client.expect("failed", "wire-version")
 
     @on_softib()
     def test_server_killed_in_mid_run(self) -> None:

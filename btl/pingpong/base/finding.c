@@ -76,8 +76,10 @@ static const struct cause_text causes[CAUSE_COUNT] = {
          "No server answered on the TCP side channel; the fabric was not tried.",
          "Start btl-verbs-pingpong on the other host. Check its name, --port, --bind and "
          "firewalls."},
-    [CAUSE_SERVER_BUSY] = {"server-busy", "The server is serving another client.",
-                           "Try again later, or start another server with its own --port."},
+    [CAUSE_SERVER_BUSY] =
+        {"server-busy", "The server is serving another client; the fabric was not tried.",
+         "Try again later, or start another server with its own --port. A server with "
+         "--keep-serving lets clients wait their turn, for as long as their --wait."},
     [CAUSE_PEER_LOST] = {"peer-lost",
                          "The other end exited, was stopped, or can no longer be reached over TCP.",
                          "See what it printed, and run again."},

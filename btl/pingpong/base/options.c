@@ -21,6 +21,7 @@ static const char help[] =
     "  -o, --operations LIST  of send, put, get and atomic (default: all)\n"
     "      --soak             keep checked traffic flowing, and show each fault\n"
     "      --duration N       end the soak after N seconds (default: at Ctrl-C)\n"
+    "      --wait SECONDS     wait so long for a turn at a busy server (default 600)\n"
     "Server:\n"
     "  -k, --keep-serving     serve one client after another\n"
     "  -b, --bind ADDRESS     listen on this address only\n"
@@ -45,6 +46,7 @@ enum {
     FLAG_LIST,
     FLAG_SOAK,
     FLAG_DURATION,
+    FLAG_WAIT,
     FLAG_MAX_SIZE,
     FLAG_PKEY,
     FLAG_SET,
@@ -59,6 +61,7 @@ static const struct option flags[] = {
     {"timeout", required_argument, NULL, 't'},
     {"soak", no_argument, NULL, FLAG_SOAK},
     {"duration", required_argument, NULL, FLAG_DURATION},
+    {"wait", required_argument, NULL, FLAG_WAIT},
     {"keep-serving", no_argument, NULL, 'k'},
     {"bind", required_argument, NULL, 'b'},
     {"max-size", required_argument, NULL, FLAG_MAX_SIZE},
@@ -203,6 +206,8 @@ static bool read_client_flag(struct parser *parser, int flag)
                              "some of send,put,get,atomic");
     case FLAG_DURATION:
         return read_number(parser, 1, UINT32_MAX, &options->duration);
+    case FLAG_WAIT:
+        return read_number(parser, 0, UINT32_MAX, &options->wait);
     default:
         return options->soak = true;
     }
@@ -341,6 +346,7 @@ bool options_parse(struct options *options, int argc, char **argv, const struct 
         .size_factor = 8,
         .operations = (1u << OPERATION_COUNT) - 1,
         .timeout = 5,
+        .wait = 600,
     };
     if (!read_flags(&parser, argc, argv))
         return false;

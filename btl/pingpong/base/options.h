@@ -24,6 +24,7 @@ struct options {
     uint32_t iterations; /* 0: stop at a limit on time or count */
     unsigned operations; /* a bit for each enum operation */
     uint32_t timeout;    /* seconds */
+    uint32_t wait;       /* seconds, for a turn at a busy server */
     bool soak;
     uint32_t duration; /* seconds; 0: until interrupted */
 

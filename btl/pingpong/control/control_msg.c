@@ -58,6 +58,11 @@ void control_msg_versions(struct control_msg *msg, struct versions *versions)
     versions->wire = code_number(msg, versions->wire, UINT32_MAX);
 }
 
+void control_msg_clients_ahead(struct control_msg *msg, uint32_t *count)
+{
+    CODEC_FIELD(&msg->codec, *count);
+}
+
 static void code_port(struct control_msg *msg, struct host_port *port)
 {
     code_text(msg, port->name, sizeof port->name);

@@ -5,6 +5,9 @@
  *     OPEN     ->  OPENED            then traffic on the fabric; repeated for each rail,
  *     CLOSE    ->  CLOSED            and once more for all of them
  *     VERDICT
+ *
+ * An empty BUSY is a refusal. A BUSY that holds the number of clients ahead promises a HELLO when
+ * the client's turn comes. An older client takes either for a refusal.
  */
 #ifndef BTL_PINGPONG_CONTROL_CONTROL_MSG_H
 #define BTL_PINGPONG_CONTROL_CONTROL_MSG_H
@@ -70,6 +73,7 @@ void control_msg_load(struct control_msg *msg, const struct tcp_stream_message *
  * was loaded. Text is escaped when read. Released peers depend on these layouts.
  */
 void control_msg_versions(struct control_msg *msg, struct versions *versions);
+void control_msg_clients_ahead(struct control_msg *msg, uint32_t *count);
 void control_msg_host(struct control_msg *msg, struct host *host);
 void control_msg_open_request(struct control_msg *msg, struct open_request *request);
 void control_msg_peer_info(struct control_msg *msg, struct peer_info *peer_info);

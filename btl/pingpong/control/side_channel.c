@@ -18,7 +18,8 @@ static void on_message(void *argument, UNUSED struct tcp_stream *stream,
 
     if (message->type == CONTROL_MSG_HEARTBEAT)
         return;
-    if (channel->has_message) {
+    /* A client's turn can come before the client has read that it must wait. */
+    if (channel->has_message && channel->msg.type != CONTROL_MSG_BUSY) {
         end(channel, EPROTO);
         return;
     }
@@ -71,6 +72,7 @@ void side_channel_fini(struct side_channel *channel)
     if (channel->heartbeat)
         async_remove(channel->base, channel->heartbeat, false);
     channel->heartbeat = 0;
+    channel->has_message = false;
 }
 
 void side_channel_set_timeout(struct side_channel *channel, uint64_t timeout)
