@@ -151,6 +151,10 @@ static void test_fabric(struct tool *tool)
     uint32_t bad[SIDE_COUNT];
     struct run run;
 
+    report_weak_ports(&tool->report, &tool->hosts[SIDE_CLIENT]);
+    /* With --local, the server's ports are the client's. */
+    if (options->mode != MODE_LOCAL)
+        report_weak_ports(&tool->report, &tool->hosts[SIDE_SERVER]);
     host_judge(&tool->hosts[SIDE_SERVER], SIDE_SERVER, &tool->verdict);
     /* From here on, the transport's notices go into the findings and are not printed. */
     tool->shows_notices = false;

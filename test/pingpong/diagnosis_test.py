@@ -95,6 +95,21 @@ class Diagnosis(Case):
              if rail["result"] == "ok"},
             {("softib0:1", "softib1:1"), ("softib1:1", "softib0:1")})
 
+    @on_softib("--ports", "2")
+    def test_weak_ports_are_pointed_out(self) -> None:
+        self.assertEqual(self.diagnose("healthy")["weak_ports"], [])
+        softib("mtu", "0/softib0:1", "1024")
+        mtu, rate = self.diagnose("healthy", server=with_fault(1, "narrow"))["weak_ports"]
+        self.assertEqual([mtu[key] for key in ("measure", "port", "value", "best_value")],
+                         ["mtu", "softib0:1", 1024, 4096])
+        self.assertEqual([rate[key] for key in ("measure", "port", "best_port", "best_value")],
+                         ["megabits_per_second", "softib0:2", "softib0:1", 4 * rate["value"]])
+        for mode in (["--list"], ["--local", *BRIEFLY]):
+            text = self.tool(*mode, prefix=with_fault(0, "narrow")).expect_exit("healthy")
+            self.assert_fits_terminal(text)
+            for note in ("softib0:1 has an MTU of 1024", "softib0:2 runs at"):
+                self.assertEqual(" ".join(text.split()).count(note), 1, text)
+
     @on_softib()
     def test_wrong_data(self) -> None:
         for host, fault, seen in [

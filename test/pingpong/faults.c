@@ -2,6 +2,7 @@
  * Faults that neither fabric can make, preloaded in front of softib. PINGPONG_FAULT chooses:
  *
  *   no-sm                   every port waits for a subnet manager
+ *   narrow                  each adapter's second port has one lane in place of four
  *   no-rdma-cm              /dev/infiniband/rdma_cm is missing
  *   send, put, get, atomic  that operation moves wrong data, and reports no error
  */
@@ -15,6 +16,7 @@
 
 /* Shorter requests are the transport's and the tool's own business. */
 enum { DAMAGED_FROM = 1024, DAMAGED_BYTE = 700 };
+enum { WIDTH_1X = 1 };
 
 static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 static int (*real_query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *, size_t);
@@ -31,8 +33,12 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 {
     int error = real_query_port(context, port, attributes, size);
 
-    attributes->state = IBV_PORT_INIT;
-    attributes->lid = attributes->sm_lid = 0;
+    if (fault_is("no-sm")) {
+        attributes->state = IBV_PORT_INIT;
+        attributes->lid = attributes->sm_lid = 0;
+    }
+    if (fault_is("narrow") && port == 2)
+        attributes->active_width = WIDTH_1X;
     return error;
 }
 
@@ -71,9 +77,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
         return NULL;
     real_post_send = context->ops.post_send;
     context->ops.post_send = post_send;
-    if (fault_is("no-sm")) {
-        real_query_port = verbs_get_ctx(context)->query_port;
-        verbs_get_ctx(context)->query_port = query_port;
-    }
+    real_query_port = verbs_get_ctx(context)->query_port;
+    verbs_get_ctx(context)->query_port = query_port;
     return context;
 }

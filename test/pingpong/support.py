@@ -18,7 +18,7 @@ LIMIT = 60  # seconds, for any one wait
 STATUSES = ["healthy", "degraded", "failed", "misuse"]
 BRIEFLY = ["--sizes", "8", "--iterations", "10"]
 FIELDS = {"version", "lock_limit_bytes", "ports", "rails", "results", "events", "soak", "client",
-          "server", "findings", "status"}
+          "server", "weak_ports", "findings", "status"}
 
 
 def run(*command: str) -> str:

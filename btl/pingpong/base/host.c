@@ -133,6 +133,9 @@ static void describe_port(struct host_port *to, const struct surveyed_port *from
     to->cause = from->verdict == PORT_USED ? CAUSE_NONE : cause_of_standby(&from->port);
     describe_state(to->state, sizeof to->state, &from->port);
     to->mtu = port_mtu(from);
+    /* For a port that reports no speed or width, the survey's rate is only a guess. */
+    if (from->port.attributes.active_speed && from->port.attributes.active_width)
+        to->megabits = from->port.megabits;
     to->pkey = from->port.is_ethernet ? UINT16_MAX : from->port.pkey;
     to->gid_count = from->port.gid_count;
     for (unsigned i = 0; i < to->gid_count; i++)
@@ -182,4 +185,36 @@ void host_judge(const struct host *host, enum side side, struct verdict *verdict
                          bytes_word(host->lock_limit).text);
         verdict_add(verdict, host_working_ports(host) ? STATUS_DEGRADED : STATUS_FAILED, &finding);
     }
+}
+
+static uint32_t measure_of(const struct host_port *port, enum port_measure measure)
+{
+    return measure == MEASURE_MTU ? port->mtu : port->megabits;
+}
+
+unsigned host_find_weak_ports(const struct host *host, struct weak_port *weak)
+{
+    const struct host_port *end = host->ports + host_working_ports(host);
+    unsigned count = 0;
+
+    for (enum port_measure measure = 0; measure < MEASURE_COUNT; measure++) {
+        const struct host_port *best = host->ports;
+
+        for (const struct host_port *port = host->ports; port < end; port++)
+            if (measure_of(port, measure) > measure_of(best, measure))
+                best = port;
+        for (const struct host_port *port = host->ports; port < end; port++) {
+            struct weak_port found = {.measure = measure,
+                                      .value = measure_of(port, measure),
+                                      .best_value = measure_of(best, measure)};
+
+            if (found.value == 0 || found.value == found.best_value)
+                continue;
+            memcpy(found.host, host->name, HOST_NAME_SIZE);
+            memcpy(found.port, port->name, HOST_NAME_SIZE);
+            memcpy(found.best_port, best->name, HOST_NAME_SIZE);
+            weak[count++] = found;
+        }
+    }
+    return count;
 }

@@ -12,6 +12,7 @@ struct host_port {
     enum cause cause;          /* CAUSE_NONE if the host sees no fault in the port */
     char state[SURVEY_REASON_SIZE];
     uint32_t mtu, pkey, gid_count;
+    uint32_t megabits; /* the link's rate; 0 if unknown */
     struct gid gids[PORT_MAX_GIDS];
 };
 
@@ -27,6 +28,19 @@ void host_describe(struct host *host, const struct survey *survey);
 unsigned host_working_ports(const struct host *host);
 /* Adds a finding for each fault that the host sees in itself. */
 void host_judge(const struct host *host, enum side side, struct verdict *verdict);
+
+enum port_measure { MEASURE_MTU, MEASURE_MEGABITS, MEASURE_COUNT };
+
+/* A working port that has a smaller MTU or a lower rate than another of its host's. */
+struct weak_port {
+    enum port_measure measure;
+    char host[HOST_NAME_SIZE], port[HOST_NAME_SIZE], best_port[HOST_NAME_SIZE];
+    uint32_t value, best_value;
+};
+enum { HOST_MAX_WEAK_PORTS = MEASURE_COUNT * MAX_RAILS };
+
+/* Fills `weak`, which has room for HOST_MAX_WEAK_PORTS, and returns how many entries it wrote. */
+unsigned host_find_weak_ports(const struct host *host, struct weak_port *weak);
 
 struct host_name {
     char text[HOST_NAME_SIZE];

@@ -89,6 +89,12 @@ void control_msg_host(struct control_msg *msg, struct host *host)
         code_port(msg, &host->ports[i]);
 }
 
+void control_msg_port_rates(struct control_msg *msg, struct host *host)
+{
+    for (unsigned i = 0; i < host->port_count; i++)
+        CODEC_FIELD(&msg->codec, host->ports[i].megabits);
+}
+
 void control_msg_open_request(struct control_msg *msg, struct open_request *request)
 {
     request->rails = code_number(msg, request->rails, UINT32_MAX);

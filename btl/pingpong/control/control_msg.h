@@ -8,6 +8,9 @@
  *
  * An empty BUSY is a refusal. A BUSY that holds the number of clients ahead promises a HELLO when
  * the client's turn comes. An older client takes either for a refusal.
+ *
+ * An older peer rejects a HELLO with more fields, but ignores the body of a HEARTBEAT. So the
+ * server sends its ports' rates in a HEARTBEAT, just before its HELLO.
  */
 #ifndef BTL_PINGPONG_CONTROL_CONTROL_MSG_H
 #define BTL_PINGPONG_CONTROL_CONTROL_MSG_H
@@ -75,6 +78,8 @@ void control_msg_load(struct control_msg *msg, const struct tcp_stream_message *
 void control_msg_versions(struct control_msg *msg, struct versions *versions);
 void control_msg_clients_ahead(struct control_msg *msg, uint32_t *count);
 void control_msg_host(struct control_msg *msg, struct host *host);
+/* The rate of each of the host's `port_count` ports. */
+void control_msg_port_rates(struct control_msg *msg, struct host *host);
 void control_msg_open_request(struct control_msg *msg, struct open_request *request);
 void control_msg_peer_info(struct control_msg *msg, struct peer_info *peer_info);
 void control_msg_status_report(struct control_msg *msg, struct status_report *status);

@@ -44,6 +44,11 @@ void exchange_send_hello(struct tool *tool)
 {
     struct control_msg msg;
 
+    if (tool->side == SIDE_SERVER) {
+        control_msg_start(&msg, CONTROL_MSG_HEARTBEAT);
+        control_msg_port_rates(&msg, &tool->hosts[SIDE_SERVER]);
+        side_channel_send(&tool->channel, &msg);
+    }
     control_msg_start(&msg, CONTROL_MSG_HELLO);
     control_msg_versions(&msg, &OUR_VERSIONS);
     control_msg_host(&msg, &tool->hosts[tool->side]);
@@ -71,6 +76,7 @@ bool exchange_read_hello(struct tool *tool, struct control_msg *msg)
     control_msg_host(msg, &tool->hosts[!tool->side]);
     if (!exchange_check(tool, msg, CONTROL_MSG_HELLO, step))
         return false;
+    control_msg_port_rates(&tool->channel.extension, &tool->hosts[!tool->side]);
     report_hosts(&tool->report, tool->hosts[SIDE_CLIENT].name, tool->hosts[SIDE_SERVER].name);
     return true;
 }

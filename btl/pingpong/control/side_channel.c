@@ -16,8 +16,11 @@ static void on_message(void *argument, UNUSED struct tcp_stream *stream,
 {
     struct side_channel *channel = argument;
 
-    if (message->type == CONTROL_MSG_HEARTBEAT)
+    if (message->type == CONTROL_MSG_HEARTBEAT) {
+        if (message->length)
+            control_msg_load(&channel->extension, message);
         return;
+    }
     /* A client's turn can come before the client has read that it must wait. */
     if (channel->has_message && channel->msg.type != CONTROL_MSG_BUSY) {
         end(channel, EPROTO);

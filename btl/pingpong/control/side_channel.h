@@ -17,6 +17,7 @@ struct side_channel {
     bool flushed; /* every message has been written to the socket */
     bool has_message;
     struct control_msg msg;
+    struct control_msg extension; /* the last HEARTBEAT with a body; reads as zeros without one */
 };
 
 /*

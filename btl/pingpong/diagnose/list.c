@@ -268,6 +268,7 @@ void list_ports(struct tool *tool)
                bytes_word(host->lock_limit).text);
     if (tool->survey.count)
         list_surveyed(tool);
+    report_weak_ports(&tool->report, host);
     host_judge(host, tool->side, &tool->verdict);
     if (tool->survey.rail_count)
         try_to_start(tool);

@@ -32,6 +32,13 @@ void report_forget_hosts(struct report *report)
     memset(report->hosts, 0, sizeof report->hosts);
 }
 
+void report_weak_ports(struct report *report, const struct host *host)
+{
+    ASSERT(report->weak_port_count <= HOST_MAX_WEAK_PORTS);
+    report->weak_port_count +=
+        host_find_weak_ports(host, report->weak_ports + report->weak_port_count);
+}
+
 /* Opens and closes the arrays of skipped sections too, as the JSON object always has them all. */
 bool report_enter(struct report *report, enum section section)
 {
@@ -192,6 +199,42 @@ static const char *unless_empty(const char *text)
     return text[0] ? text : NULL;
 }
 
+static void write_weak_ports(struct report *report)
+{
+    struct json *json = &report->json;
+
+    json_open(json, "weak_ports", '[');
+    for (unsigned i = 0; i < report->weak_port_count; i++) {
+        const struct weak_port *weak = &report->weak_ports[i];
+
+        json_open(json, NULL, '{');
+        json_string(json, "host", weak->host);
+        json_string(json, "port", weak->port);
+        json_string(json, "measure", weak->measure == MEASURE_MTU ? "mtu" : "megabits_per_second");
+        json_integer(json, "value", weak->value);
+        json_string(json, "best_port", weak->best_port);
+        json_integer(json, "best_value", weak->best_value);
+        json_close(json, '}');
+    }
+    json_close(json, ']');
+}
+
+static void print_weak_port(const struct weak_port *weak)
+{
+    putchar('\n');
+    if (weak->measure == MEASURE_MTU)
+        print_folded(stdout, "Note: ",
+                     "On %s, %s has an MTU of %u, but %s has %u. If they should be alike, check "
+                     "the MTU of its interface and its switch port.",
+                     weak->host, weak->port, weak->value, weak->best_port, weak->best_value);
+    else
+        print_folded(stdout, "Note: ",
+                     "On %s, %s runs at %g Gb/s, but %s at %g Gb/s. If they should be alike, check "
+                     "its cable and its switch port.",
+                     weak->host, weak->port, weak->value / 1000.0, weak->best_port,
+                     weak->best_value / 1000.0);
+}
+
 static void write_verdict(struct report *report, const struct verdict *verdict)
 {
     struct json *json = &report->json;
@@ -200,6 +243,7 @@ static void write_verdict(struct report *report, const struct verdict *verdict)
         json_null(json, "soak");
     json_string(json, "client", unless_empty(report->hosts[SIDE_CLIENT]));
     json_string(json, "server", unless_empty(report->hosts[SIDE_SERVER]));
+    write_weak_ports(report);
     json_open(json, "findings", '[');
     for (unsigned i = 0; i < verdict->count; i++) {
         const struct finding *finding = &verdict->findings[i];
@@ -245,6 +289,8 @@ void report_verdict(struct report *report, const struct verdict *verdict, const 
         write_verdict(report, verdict);
         return;
     }
+    for (unsigned i = 0; i < report->weak_port_count; i++)
+        print_weak_port(&report->weak_ports[i]);
     for (unsigned i = 0; i < verdict->count; i++) {
         const char *name = cause_text(verdict->findings[i].cause)->name;
 

@@ -22,6 +22,8 @@ struct report {
     char hosts[SIDE_COUNT][HOST_NAME_SIZE];
     unsigned live_lines; /* a soak's status lines on a terminal, to be overwritten */
     bool has_soak;
+    unsigned weak_port_count;
+    struct weak_port weak_ports[SIDE_COUNT * HOST_MAX_WEAK_PORTS];
 };
 
 struct result {
@@ -53,6 +55,8 @@ struct soak_totals {
 void report_init(struct report *report, bool is_json, uint64_t lock_limit);
 void report_hosts(struct report *report, const char *client, const char *server);
 void report_forget_hosts(struct report *report);
+/* Notes the host's weak ports, which are printed before the verdict. Call it once for each end. */
+void report_weak_ports(struct report *report, const struct host *host);
 /* Moves on to a section. Returns true if the section is new, and so needs a heading in text. */
 bool report_enter(struct report *report, enum section section);
 void report_rail(struct report *report, const struct host_port *const ends[SIDE_COUNT],
