@@ -154,8 +154,8 @@ class Server(Case):
 
     @on_softib()
     def test_client_that_can_get_no_turn_is_refused(self) -> None:
-        for arguments, capacity in [([], 1), (["--keep-serving"], 256)]:
-            server = self.server("--timeout", str(LIMIT), *arguments)
+        for arguments, capacity in [("", 1), ("--keep-serving", 256)]:
+            server = self.server("--timeout", str(LIMIT), *arguments.split())
             for ahead in range(capacity):
                 await_frame(self.call(server, hello()), BUSY if ahead else HELLO)
             report = self.client(server, "--json").expect("failed", "server-busy")

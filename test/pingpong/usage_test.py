@@ -47,7 +47,8 @@ class Usage(Case):
         self.assertRegex(run(TOOL, "--version"), r"^btl-verbs-pingpong \d+\.\d+")
         manual = source("btl/pingpong/btl-verbs-pingpong.1").replace("\\-", "-")
         flags = re.findall(r'\{"([a-z-]+)", \w+_argument', source("btl/pingpong/base/options.c"))
-        causes = re.findall(r'\[CAUSE_\w+\] =\s+\{"([a-z-]+)"', source("btl/pingpong/base/finding.c"))
+        causes = re.findall(r'\[CAUSE_\w+\] =\s+\{"([a-z-]+)"',
+                            source("btl/pingpong/base/finding.c"))
         self.assertTrue(len(flags) > 10 and len(causes) > 10)
         for flag in flags:
             self.assertIn(f"--{flag}", text)
