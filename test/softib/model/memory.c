@@ -1,5 +1,7 @@
 #include "memory.h"
 
+#include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 /* A key is the region's number and a tag, which differs between lkeys, rkeys and adapters. */
@@ -83,6 +85,46 @@ static bool was_released(const struct region *region, uintptr_t start, uint64_t 
     return false;
 }
 
+static bool has_missing_page(int pagemap, uintptr_t first, uintptr_t end)
+{
+    /* A page that the kernel is moving shows as swapped. */
+    const uint64_t present_or_swapped = UINT64_C(3) << 62;
+    uint64_t entries[512];
+
+    for (uintptr_t page = first; page < end; page += ARRAY_LENGTH(entries)) {
+        ssize_t size =
+            pread(pagemap, entries, MIN((end - page) * sizeof(*entries), sizeof(entries)),
+                  page * sizeof(*entries));
+
+        for (ssize_t i = 0; i < size / (ssize_t)sizeof(*entries); i++)
+            if (!(entries[i] & present_or_swapped))
+                return true;
+    }
+    return false;
+}
+
+static bool was_cut_from_file(const struct region *region, uint64_t offset, uint64_t length)
+{
+    size_t page = getpagesize();
+    uintptr_t witness = (uintptr_t)region->witness.start;
+    uintptr_t start = witness + (uintptr_t)region->start % page + offset;
+    uintptr_t end = MIN(start + length, witness + region->witness.length);
+    char path[32];
+    bool missing;
+    int pagemap;
+
+    if (start >= end)
+        return false;
+    snprintf(path, sizeof(path), "/proc/%d/pagemap",
+             ((const struct process *)at(region->object.process))->pid);
+    pagemap = open(path, O_RDONLY | O_CLOEXEC);
+    if (pagemap < 0)
+        return false;
+    missing = has_missing_page(pagemap, start / page, align_up(end, page) / page);
+    close(pagemap);
+    return missing;
+}
+
 static const char *append(struct span *span, const struct object *user, const struct region *region,
                           uint64_t address, uint64_t length, unsigned access)
 {
@@ -96,6 +138,8 @@ static const char *append(struct span *span, const struct object *user, const st
         return "the memory region was registered without the access that this needs";
     if (was_released(region, (uintptr_t)region->start + offset, length))
         return "the pages were unmapped or discarded after they were registered";
+    if (was_cut_from_file(region, offset, length))
+        return "the pages were cut from their file after they were registered";
     span_append(span, region->start + offset, length);
     return NULL;
 }

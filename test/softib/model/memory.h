@@ -5,12 +5,23 @@
 #include "fabric.h"
 #include "span.h"
 
+/*
+ * The kernel reports nothing when a file is truncated or a hole punched in it. But it takes the
+ * pages from every mapping, so the owner keeps a second one that nothing touches, and a page that
+ * is missing there has gone.
+ */
+struct witness {
+    char *start;   /* in the owner; it stands for the region's first page */
+    size_t length; /* 0 if there is no witness */
+};
+
 struct region {
     struct object object;
     char *start; /* in the owner */
     uint64_t iova, length;
     unsigned access;
     struct queue released; /* the parts whose pages the owner has given up since */
+    struct witness witness;
 };
 
 /* The whole pages that a range touches, in bytes. */
