@@ -6,8 +6,6 @@
 
 #pragma GCC visibility push(hidden)
 
-extern mca_rcache_base_module_t *verbs_rcache;
-
 static inline struct region *region_of(mca_btl_base_registration_handle_t *handle)
 {
     return handle ? region_of_handle((struct region_handle *)handle) : NULL;
@@ -23,12 +21,6 @@ void verbs_memory_init(void);
 bool verbs_rcache_open(void);
 void verbs_rcache_close(void);
 void verbs_reclaim(void *context);
-
-/* hooks.c: whether the cache hears of released memory. */
-void verbs_hooks_start(void);
-/* Before each lookup: empties the cache if it cannot be trusted. */
-void verbs_hooks_check(void);
-void verbs_hooks_stop(void);
 
 #pragma GCC visibility pop
 

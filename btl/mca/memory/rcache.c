@@ -1,108 +1,123 @@
-/* The registration cache. */
+/* Registering the user's memory for Open MPI, through the cache. */
 #include "btl/mca/memory/memory.h"
 
-mca_rcache_base_module_t *verbs_rcache;
+#include <unistd.h>
 
-struct registration {
-    mca_rcache_base_registration_t base;
-    struct region *region;
-};
+#include "btl/mca/memory/device.h"
+#include "btl/mca/memory/hooks.h"
+#include "btl/mca/memory/mappings.h"
 
-static int open_region(void *context UNUSED, void *address, size_t length,
-                       mca_rcache_base_registration_t *base)
+static void retire(void *region)
 {
-    int32_t rights = base->access_flags;
-    unsigned access = (rights & MCA_RCACHE_ACCESS_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0) |
-                      (rights & MCA_RCACHE_ACCESS_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-                      (rights & MCA_RCACHE_ACCESS_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0) |
-                      (rights & MCA_RCACHE_ACCESS_REMOTE_ATOMIC ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+    region_retire(verbs.transport, region);
+}
 
-    /* Only verbs_reclaim asks for this, and it holds the lock. */
-    if (base->flags & MCA_RCACHE_FLAGS_CACHE_BYPASS)
-        return OPAL_ERR_NOT_SUPPORTED;
+static struct cache cache = CACHE_INITIALIZER(cache, retire, mappings_survey);
+static unsigned long long hits, misses;
+static uintptr_t page_size;
+
+static unsigned access_of(uint32_t flags)
+{
+    const uint32_t writes = MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE |
+                            MCA_BTL_REG_FLAG_REMOTE_ATOMIC;
+
+    return (flags & writes ? IBV_ACCESS_LOCAL_WRITE : 0) |
+           (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+           (flags & MCA_BTL_REG_FLAG_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0) |
+           (flags & MCA_BTL_REG_FLAG_REMOTE_ATOMIC ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+}
+
+static struct region *reuse_region(struct cache_request *request)
+{
     verbs_lock();
-    regions_close_retired(verbs.transport);
-    struct region *region = region_open(verbs.transport, address, length, access);
+
+    const struct cache_entry *entry = hooks_work() ? cache_find(&cache, request) : NULL;
+    if (entry) {
+        hits++;
+        region_refresh(verbs.transport, entry->region);
+    }
     verbs_unlock();
-    if (!region)
-        return OPAL_ERR_OUT_OF_RESOURCE;
-    region_set_client_data(region, base);
-    ((struct registration *)base)->region = region;
-    return OPAL_SUCCESS;
+    return entry ? entry->region : NULL;
 }
 
-/* The cache may hold its lock here, and we evict while holding ours: so this must not take ours. */
-static int retire_region(void *context UNUSED, mca_rcache_base_registration_t *base)
+static struct region *open_region(const struct cache_request *request, bool may_be_cached)
 {
-    region_retire(verbs.transport, ((struct registration *)base)->region);
-    return OPAL_SUCCESS;
+    verbs_lock();
+    misses++;
+    regions_close_retired(verbs.transport);
+
+    struct region *region = region_open(verbs.transport, (void *)request->start,
+                                        request->end - request->start, request->rights);
+    struct cache_entry *entry =
+        region ? cache_add(&cache, request, region, may_be_cached && hooks_work()) : NULL;
+    if (entry)
+        region_set_client_data(region, entry);
+    else if (region)
+        region_close(verbs.transport, region);
+    verbs_unlock();
+    return entry ? region : NULL;
 }
 
-void verbs_reclaim(void *context UNUSED)
-{
-    mca_rcache_base_registration_t *never;
-
-    if (!verbs_rcache)
-        return;
-    /* The cache lets go of freed buffers only when it is asked to register something. */
-    verbs_rcache->rcache_register(verbs_rcache, &never, 1, MCA_RCACHE_FLAGS_CACHE_BYPASS, 0,
-                                  &never);
-    verbs_rcache->rcache_evict(verbs_rcache);
-}
-
-bool verbs_rcache_open(void)
-{
-    mca_rcache_base_resources_t resources = {.cache_name = "btl.verbs",
-                                             .sizeof_reg = sizeof(struct registration),
-                                             .register_mem = open_region,
-                                             .deregister_mem = retire_region};
-
-    verbs_rcache = mca_rcache_base_module_create("grdma", NULL, &resources);
-    if (verbs_rcache)
-        verbs_hooks_start();
-    else
-        log_notice(&verbs_log, "Open MPI's registration cache is missing. Do not exclude grdma "
-                               "from the rcache parameter.");
-    return verbs_rcache;
-}
-
-void verbs_rcache_close(void)
-{
-    verbs_hooks_stop();
-    if (verbs_rcache)
-        mca_rcache_base_module_destroy(verbs_rcache);
-    verbs_rcache = NULL;
-}
-
+/*
+ * A region is never widened beyond the pages of its buffer. Hooks report a release before it
+ * happens, so a neighbour's pages could be pinned after their report and before their end.
+ */
 static mca_btl_base_registration_handle_t *
 register_memory(mca_btl_base_module_t *module UNUSED,
                 struct mca_btl_base_endpoint_t *endpoint UNUSED, void *address, size_t length,
                 uint32_t flags)
 {
-    mca_rcache_base_registration_t *base;
+    char *last = (char *)address + MAX(length, 1) - 1;
+    struct cache_request request = {.start = (uintptr_t)address & ~(page_size - 1),
+                                    .end = align_up((uintptr_t)last + 1, page_size),
+                                    .rights = access_of(flags)};
+    struct region *region = reuse_region(&request);
 
-    verbs_hooks_check();
-    if (verbs_rcache->rcache_register(verbs_rcache, address, length, 0,
-                                      flags & MCA_BTL_REG_FLAG_ACCESS_ANY, &base) != OPAL_SUCCESS)
-        return NULL;
-
-    struct region *region = ((struct registration *)base)->region;
-    verbs_lock();
-    region_refresh(verbs.transport, region);
-    verbs_unlock();
+    if (!region)
+        region = open_region(&request, !mappings_in_library(address) && !mappings_in_library(last));
     return handle_of(region);
 }
 
 static int deregister_memory(mca_btl_base_module_t *module UNUSED,
                              mca_btl_base_registration_handle_t *handle)
 {
-    int status =
-        verbs_rcache->rcache_deregister(verbs_rcache, region_client_data(region_of(handle)));
-
     verbs_lock();
+    cache_put(&cache, region_client_data(region_of(handle)));
     regions_close_retired(verbs.transport);
     verbs_unlock();
-    return status;
+    return OPAL_SUCCESS;
+}
+
+void verbs_reclaim(void *context UNUSED)
+{
+    cache_evict(&cache);
+}
+
+bool verbs_rcache_open(void)
+{
+    page_size = getpagesize();
+    hits = misses = 0;
+    hooks_start(&cache);
+    device_start();
+    return true;
+}
+
+void verbs_rcache_close(void)
+{
+    device_stop();
+    hooks_stop();
+    cache_clear(&cache);
+    if (verbs.transport)
+        regions_close_retired(verbs.transport);
+}
+
+static void register_counter(const char *name, const char *help, unsigned long long *counter)
+{
+    mca_base_component_pvar_register(
+        &mca_btl_verbs_component.btl_version, name, help, OPAL_INFO_LVL_4,
+        MCA_BASE_PVAR_CLASS_GENERIC, MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG, NULL,
+        MCA_BASE_VAR_BIND_NO_OBJECT, MCA_BASE_PVAR_FLAG_READONLY | MCA_BASE_PVAR_FLAG_CONTINUOUS,
+        NULL, NULL, NULL, counter);
 }
 
 void verbs_memory_init(void)
@@ -110,4 +125,6 @@ void verbs_memory_init(void)
     verbs_module.btl_registration_handle_size = sizeof(struct region_handle);
     verbs_module.btl_register_mem = register_memory;
     verbs_module.btl_deregister_mem = deregister_memory;
+    register_counter("cache_hits", "Buffers that were found registered", &hits);
+    register_counter("cache_misses", "Buffers that had to be registered", &misses);
 }
