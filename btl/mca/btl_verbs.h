@@ -11,8 +11,10 @@
 
 struct verbs_state {
     struct transport *transport; /* NULL if we have only a complaint to make */
-    /* ob1 is gone while we linger at the end, and in 5.0 so is the runtime. */
-    bool finalizing;
+    bool finalizing;             /* ob1 and osc/rdma have ended, and must not be called back */
+    bool runtime_is_gone;        /* likewise the launcher's PMIx server */
+    bool has_ulfm;               /* the job outlives ranks that die */
+    bool has_unfenced_peer;      /* one that the fence of MPI_Finalize does not wait for */
     unsigned session; /* counts from 1 the times that Open MPI has started the component */
     pthread_mutex_t lock;
     struct pool descriptors, operations, lazy_endpoints;
@@ -24,7 +26,7 @@ struct verbs_state {
 extern struct verbs_state verbs;
 extern mca_btl_base_module_t verbs_module;
 
-/* One lock guards the transport. It is dropped around each of Open MPI's callbacks. */
+/* One lock guards the transport, and is dropped around each of Open MPI's callbacks. */
 static inline void verbs_lock(void)
 {
     if (opal_using_threads())
@@ -63,6 +65,11 @@ static inline uint64_t verbs_name(opal_process_name_t name)
     return (uint64_t)name.jobid << 32 | name.vpid;
 }
 
+static inline opal_process_name_t verbs_process(uint64_t name)
+{
+    return (opal_process_name_t){.jobid = name >> 32, .vpid = (uint32_t)name};
+}
+
 static inline int verbs_status(int error)
 {
     return error ? OPAL_ERR_UNREACH : OPAL_SUCCESS;
@@ -80,17 +87,28 @@ void verbs_receive(struct endpoint *from, uint8_t tag, void *payload, size_t len
 /* rdma.c: puts, gets and atomics */
 void verbs_rdma_init(void);
 
-/* modex.c: addresses, through the runtime */
-bool verbs_modex_start(void);
-void verbs_modex_stop(void);
+/* modex.c: each process's first address */
+/* Returns false after logging why. */
+bool verbs_modex_send(void);
 size_t verbs_resolve(void *context, uint64_t name, uint8_t address[WIRE_MAX_ADDRESS]);
-void verbs_republish(void *context, const char *key);
-bool verbs_refresh(void *context, uint64_t name, const char *key);
+/*
+ * Without the lock. May wait for other hosts, so that verbs_resolve need not. Returns whether the
+ * process has an address.
+ */
+bool verbs_modex_fetch(uint64_t name);
+
+/* readdress.c: addresses that have changed since the modex */
+void verbs_readdress_start(void);
+void verbs_readdress_stop(void);
+void verbs_republish(void *context, const char *edition);
+bool verbs_refresh(void *context, uint64_t name, const char *edition);
 
 /* parameters.c */
 void verbs_parameters_register(void);
 /* Returns false after logging what is wrong. */
 bool verbs_parameters_load(void);
+/* A boolean parameter of Open MPI's own. False where the series has no such parameter. */
+bool verbs_parameter_is_on(const char *name);
 
 /* pvars.c */
 void verbs_pvars_register(void);

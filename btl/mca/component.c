@@ -7,7 +7,7 @@
 
 struct verbs_state verbs = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* ompi_info runs only this, so it touches no device. */
+/* ompi_info runs this function too, so no device is touched here. */
 static int register_parameters(void)
 {
     /* The loader checks only a version that both series share. */
@@ -63,13 +63,14 @@ static mca_btl_base_module_t **init(int *module_count, bool progress_threads UNU
         return NULL;
     /* With MPI_T held open, the last session's module was never finalized. */
     verbs_module.btl_finalize(&verbs_module);
-    verbs.finalizing = false;
+    verbs.finalizing = verbs.runtime_is_gone = verbs.has_unfenced_peer = false;
+    verbs.has_ulfm = verbs_parameter_is_on("mpi_ft_enable");
     verbs.session++;
     verbs.error_callback = NULL;
     verbs_report_hold();
     start();
     mca_btl_verbs_component.btl_progress = verbs.transport ? verbs_progress : NULL;
-    /* Without a transport, the module stays only to complain if it turns out to be wanted. */
+    /* Without a transport, the module stays only to complain, should the job want verbs. */
     if (!verbs.transport && !verbs_report_is_holding_any()) {
         free(modules);
         return NULL;

@@ -1,137 +1,64 @@
-/*
- * Addresses, through the runtime. The first goes into the modex. Peers cache that for good, so one
- * that has changed goes to the runtime's name service, where they look when it stays silent.
- */
+/* Each process's first address, through the modex. For later ones, see readdress.c. */
 #include "btl/mca/btl_verbs.h"
+
+#include "btl/mca/runtime.h"
 
 #define MODEX_KEY "btl.verbs.address"
 #define KEY_SIZE 32
 
-/* One lookup at a time, which also spares the launcher. Its answer comes on another thread. */
-static struct {
-    pthread_mutex_t lock;
-    bool is_open, is_busy;
-    uint64_t name;
-    size_t length;
-    uint8_t address[WIRE_MAX_ADDRESS];
-} lookup = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static opal_process_name_t process_name(uint64_t name)
-{
-    return (opal_process_name_t){.jobid = name >> 32, .vpid = (uint32_t)name};
-}
-
-static void set_open(bool is_open)
-{
-    pthread_mutex_lock(&lookup.lock);
-    lookup.is_open = is_open;
-    lookup.is_busy = false;
-    pthread_mutex_unlock(&lookup.lock);
-}
-
 /*
  * On other hosts, a key keeps the value of the first session. The ranks of a job start each session
- * together, so they can tell later addresses by its number. Other jobs cannot, and use the plain
- * key.
+ * together, so they can tell later addresses by the session's number. Other jobs cannot, and use
+ * the plain key.
  */
-static char *session_key(char key[KEY_SIZE])
+static const char *key_for(opal_process_name_t process, char key[KEY_SIZE])
 {
+    if (verbs.session == 1 || process.jobid != OPAL_PROC_MY_NAME.jobid)
+        return MODEX_KEY;
     snprintf(key, KEY_SIZE, MODEX_KEY ".%u", verbs.session);
     return key;
 }
 
-static int send_address(char *key)
-{
-    uint8_t address[WIRE_MAX_ADDRESS];
-    size_t length = transport_address(verbs.transport, address);
-    int status;
-
-    OPAL_MODEX_SEND_STRING(status, COMPAT_MODEX_SCOPE, key, address, length);
-    return status;
-}
-
-bool verbs_modex_start(void)
+bool verbs_modex_send(void)
 {
     char key[KEY_SIZE];
-    int status = send_address(MODEX_KEY);
+    uint8_t address[WIRE_MAX_ADDRESS];
+    size_t length = transport_address(verbs.transport, address);
+    int status = runtime_put(MODEX_KEY, address, length);
 
     if (status == 0 && verbs.session > 1)
-        status = send_address(session_key(key));
+        status = runtime_put(key_for(OPAL_PROC_MY_NAME, key), address, length);
     if (status != 0)
         log_notice(&verbs_log, "the runtime refused our address, with status %d.", status);
-    set_open(status == 0);
     return status == 0;
 }
 
-void verbs_modex_stop(void)
+bool verbs_modex_fetch(uint64_t name)
 {
-    set_open(false);
+    opal_process_name_t process = verbs_process(name);
+    char key[KEY_SIZE];
+    uint8_t first_byte;
+
+    return runtime_get(process, key_for(process, key), false, &first_byte, 1) > 0;
 }
 
+/*
+ * The transport also calls this function inside progress, for the first packet of a new peer, so
+ * no other host is waited for. If the address is not here yet, the peer's next attempt finds it.
+ */
 size_t verbs_resolve(void *context UNUSED, uint64_t name, uint8_t address[WIRE_MAX_ADDRESS])
 {
-    opal_process_name_t process = process_name(name);
-    uint8_t *bytes = NULL;
-    size_t length = 0;
-    char later_key[KEY_SIZE];
-    bool is_later = verbs.session > 1 && process.jobid == OPAL_PROC_MY_NAME.jobid;
-    char *key = is_later ? session_key(later_key) : MODEX_KEY;
-    int status;
+    opal_process_name_t process = verbs_process(name);
+    char buffer[KEY_SIZE];
+    const char *key = key_for(process, buffer);
 
-    if (verbs.finalizing)
+    if (verbs.runtime_is_gone)
         return 0;
-    OPAL_MODEX_RECV_STRING(status, key, &process, &bytes, &length);
-    length = status == 0 && bytes ? MIN(length, (size_t)WIRE_MAX_ADDRESS) : 0;
-    if (length > 0) {
-        memcpy(address, bytes, length);
-        /* A rank that only receives would otherwise be polled on every eighth call. */
-        opal_progress_register(verbs_progress);
+
+    size_t length = runtime_get(process, key, true, address, WIRE_MAX_ADDRESS);
+    if (length == 0) {
+        log_verbose(&verbs_log, "asking the runtime for the address of rank %u", process.vpid);
+        runtime_prefetch(process, key);
     }
-    free(bytes);
     return length;
-}
-
-void verbs_republish(void *context UNUSED, const char *key)
-{
-    static uint8_t address[WIRE_MAX_ADDRESS];
-
-    if (!verbs.finalizing)
-        compat_publish((char *)key, address, transport_address(verbs.transport, address));
-}
-
-static void take_answer(void *argument UNUSED)
-{
-    pthread_mutex_lock(&lookup.lock);
-    transport_learn_address(verbs.transport, lookup.name, lookup.address, lookup.length);
-    lookup.is_busy = false;
-    pthread_mutex_unlock(&lookup.lock);
-}
-
-static void found(const void *bytes, size_t length)
-{
-    pthread_mutex_lock(&lookup.lock);
-    lookup.is_busy = lookup.is_open && bytes && length <= sizeof lookup.address;
-    if (lookup.is_busy) {
-        memcpy(lookup.address, bytes, length);
-        lookup.length = length;
-        lookup.is_busy = async_defer(&verbs.base, take_answer, NULL) == 0;
-    }
-    pthread_mutex_unlock(&lookup.lock);
-}
-
-bool verbs_refresh(void *context UNUSED, uint64_t name, const char *key)
-{
-    if (compat_is_dead(process_name(name))) {
-        transport_abandon_peer(verbs.transport, name);
-        return true;
-    }
-    pthread_mutex_lock(&lookup.lock);
-    bool was_free = !lookup.is_busy;
-    if (was_free)
-        lookup.name = name;
-    lookup.is_busy = true;
-    pthread_mutex_unlock(&lookup.lock);
-    if (was_free && !compat_look_up((char *)key, found))
-        found(NULL, 0);
-    return was_free;
 }

@@ -4,6 +4,8 @@
 #include <sched.h>
 
 #include "btl/mca/memory/memory.h"
+#include "btl/mca/runtime.h"
+#include "btl/mca/workarounds/workarounds.h"
 
 /* For acknowledgements at the end. It passes only if a peer is unreachable or outside MPI. */
 #define LINGER_LIMIT (10 * SECOND)
@@ -36,9 +38,11 @@ static struct lazy_endpoint *reach(opal_proc_t *proc)
     char reason[LOG_TEXT_SIZE];
     uint64_t name = verbs_name(proc->proc_name);
     struct lazy_endpoint *lazy = NULL;
+    bool has_address =
+        verbs.transport && (proc == opal_proc_local_get() || verbs_modex_fetch(name));
 
     verbs_lock();
-    if (verbs.transport && transport_can_reach(verbs.transport, name) &&
+    if (has_address && transport_can_reach(verbs.transport, name) &&
         (lazy = pool_get(&verbs.lazy_endpoints)))
         *lazy = (struct lazy_endpoint){.name = name};
     verbs_unlock();
@@ -70,6 +74,9 @@ static void linger(void)
     if (verbs.finalizing)
         return;
     verbs.finalizing = true;
+    nested_wait_stop_watching();
+    if (verbs.has_ulfm && !verbs.runtime_is_gone)
+        ulfm_abandon_the_dead();
     transport_start_shutdown(verbs.transport);
     while (!transport_is_shut_down(verbs.transport) && async_now(&verbs.base) < deadline)
         if (verbs_progress() == 0)
@@ -102,16 +109,26 @@ static int register_error(mca_btl_base_module_t *module UNUSED,
                           mca_btl_base_module_error_cb_fn_t callback)
 {
     verbs.error_callback = callback;
+    if (!verbs.transport)
+        return OPAL_SUCCESS;
+    /*
+     * ob1 calls this function after add_procs. Until then Open MPI polls a rank with no endpoint on
+     * every eighth call only, though other hosts may be sending to that rank.
+     */
+    opal_progress_register(verbs_progress);
+    nested_wait_start_watching();
     return OPAL_SUCCESS;
 }
 
 static void stop(void)
 {
-    verbs_modex_stop();
+    verbs_readdress_stop();
     verbs_rcache_close();
-    if (verbs.transport)
-        log_verbose(&verbs_log, "closed, with %zu objects left over",
-                    transport_close(verbs.transport));
+    if (verbs.transport) {
+        size_t leaks = transport_close(verbs.transport);
+
+        log_verbose(&verbs_log, "closed, with %zu objects left over", leaks);
+    }
     verbs.transport = NULL;
     async_fini(&verbs.base);
     pool_fini(&verbs.descriptors);
@@ -124,6 +141,7 @@ static int finalize(mca_btl_base_module_t *module UNUSED)
     if (!verbs.transport)
         return OPAL_SUCCESS;
     opal_progress_unregister(verbs_progress);
+    verbs.runtime_is_gone = true;
     linger();
     stop();
     return OPAL_SUCCESS;
@@ -139,7 +157,7 @@ static void describe_transport(const struct survey *survey)
     if (verbs_module.btl_bandwidth == 0)
         verbs_module.btl_bandwidth = megabits;
     verbs_module.btl_put_local_registration_threshold = transfer_inline_limit(verbs.transport);
-    /* A user's btl_verbs_flags replaces the whole word, and has no name for this one. */
+    /* A user's btl_verbs_flags replaces the whole word, and has no name for this flag. */
     verbs_module.btl_flags |= COMPAT_RDMA_FLAGS;
     /* Nor may that word take away btl_atomic_op, without which osc/rdma deadlocks. */
     if (verbs_module.btl_flags & MCA_BTL_FLAGS_ATOMIC_FOPS)
@@ -151,14 +169,14 @@ bool verbs_start(const struct survey *survey)
     const struct transport_options options = {
         .name = verbs_name(OPAL_PROC_MY_NAME),
         .host_name = opal_process_info.nodename,
-        .peer_count = compat_job_size(),
+        .peer_count = runtime_job_size(),
         .ranks_on_host = opal_process_info.num_local_peers + 1,
         .session_dir = opal_process_info.job_session_dir,
         .config = &verbs.config,
         .survey = survey,
         .base = &verbs.base,
         .log = verbs_log,
-        .client = {.receive = verbs_receive,
+        .client = {.receive = verbs.has_ulfm ? ulfm_receive : verbs_receive,
                    .resolve = verbs_resolve,
                    .fail = verbs_report_failure,
                    .reclaim = verbs_reclaim,
@@ -173,11 +191,14 @@ bool verbs_start(const struct survey *survey)
         return false;
     }
     if (!(verbs.transport = transport_open(&options)) || !verbs_rcache_open() ||
-        !verbs_modex_start()) {
+        !verbs_modex_send()) {
         stop();
         return false;
     }
+    verbs_readdress_start();
     describe_transport(survey);
+    if (verbs.has_ulfm)
+        ulfm_guard_registrations();
     return true;
 }
 

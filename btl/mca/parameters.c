@@ -31,6 +31,15 @@ void verbs_parameters_register(void)
     mca_btl_base_param_register(component, &verbs_module);
 }
 
+bool verbs_parameter_is_on(const char *name)
+{
+    const bool *value = NULL;
+    int index;
+
+    return mca_base_var_find_by_name(name, &index) == OPAL_SUCCESS &&
+           mca_base_var_get_value(index, &value, NULL, NULL) == OPAL_SUCCESS && value && *value;
+}
+
 static bool is_set_by_user(int index)
 {
     mca_base_var_source_t source;
@@ -52,7 +61,7 @@ static void read_files(opal_list_t *settings)
         !*list)
         return;
 
-    /* The first file wins, so it is read last. */
+    /* The first file wins, and so is read last. */
     char *files = strdup(*list);
     for (char *comma = files; comma;) {
         comma = strrchr(files, ',');

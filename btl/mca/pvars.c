@@ -1,7 +1,7 @@
 /* The counters, as MPI_T performance variables. */
 #include "btl/mca/btl_verbs.h"
 
-/* A variable's context points into this, at its counter or, after those, at its rail. */
+/* A variable's context points into this array, whose index names a counter, and then a rail. */
 static char variables[COUNTER_COUNT + MAX_RAILS];
 
 /* Tools may ask before there is a transport, and after. */
@@ -21,7 +21,7 @@ static int read_variable(const mca_base_pvar_t *variable, void *value, void *obj
     return OPAL_SUCCESS;
 }
 
-/* Of the generic class, as MPI_T would count the other classes from when a tool first looked. */
+/* The class is generic, as MPI_T would count the other classes from when a tool first looked. */
 static void register_variable(unsigned index, const char *name, const char *help)
 {
     mca_base_component_pvar_register(

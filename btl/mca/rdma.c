@@ -9,55 +9,93 @@ struct operation {
     struct mca_btl_base_endpoint_t *endpoint;
     mca_btl_base_rdma_completion_fn_t callback;
     void *context, *data;
+    mca_btl_base_registration_handle_t *local_handle;
     uint64_t unwanted_result;
     mca_btl_base_registration_handle_t *borrowed; /* for a target that came without a handle */
+    struct ulfm_transfer watched;
 };
 
 static void complete(struct transfer *transfer, int error)
 {
     struct operation *operation = (struct operation *)transfer;
     void *local = transfer->local == &operation->unwanted_result ? NULL : transfer->local;
+    bool is_wanted = !verbs.has_ulfm || ulfm_transfer_ended(&operation->watched,
+                                                            local && transfer->kind != TRANSFER_PUT,
+                                                            operation->context, error);
 
     if (operation->borrowed) {
         verbs_unlock();
         verbs_module.btl_deregister_mem(&verbs_module, operation->borrowed);
         verbs_lock();
     }
-    if (operation->callback && !verbs.finalizing) {
+    if (is_wanted && operation->callback && !verbs.finalizing) {
         verbs_unlock();
-        operation->callback(&verbs_module, operation->endpoint, local, handle_of(transfer->region),
+        operation->callback(&verbs_module, operation->endpoint, local, operation->local_handle,
                             operation->context, operation->data, verbs_status(error));
         verbs_lock();
     }
     pool_put(&verbs.operations, operation);
 }
 
+static void swap_after_round_trip(struct transfer *transfer, int error)
+{
+    struct operation *operation = (struct operation *)transfer;
+
+    transfer->kind = TRANSFER_COMPARE_SWAP;
+    transfer->operand = OSC_EXCLUSIVE;
+    transfer->done = complete;
+    if (error)
+        complete(transfer, error);
+    else if (!transfer_start(from_btl(operation->endpoint), transfer))
+        verbs_abort("memory has run out, so a lock of a window cannot be taken.");
+}
+
+/* With the lock held. Returns false if there is no memory. */
+static bool launch(const struct operation *wanted)
+{
+    struct operation *operation = pool_get(&verbs.operations);
+
+    if (!operation)
+        return false;
+    *operation = *wanted;
+
+    struct transfer *transfer = &operation->transfer;
+    if (!transfer->local && transfer->kind == TRANSFER_FETCH_ADD)
+        transfer->local = &operation->unwanted_result;
+    /* Adding 0 to the lock is the round trip. */
+    if (unfair_lock_should_yield(transfer)) {
+        transfer->kind = TRANSFER_FETCH_ADD;
+        transfer->operand = 0;
+        transfer->done = swap_after_round_trip;
+    }
+    if (!transfer_start(from_btl(operation->endpoint), transfer)) {
+        pool_put(&verbs.operations, operation);
+        return false;
+    }
+    if (verbs.has_ulfm)
+        ulfm_transfer_started(&operation->watched, lazy_of(operation->endpoint)->name,
+                              operation->local_handle);
+    return true;
+}
+
 static int start(struct operation *wanted, mca_btl_base_registration_handle_t *local_handle,
                  const mca_btl_base_registration_handle_t *remote_handle)
 {
-    /* On one host, 4.1's osc/rdma tries this on memory that it shares, and then uses the CPU. */
+    /* On one host, osc/rdma 4.1 has no handle for shared memory. Once refused, it uses the CPU. */
     if (!remote_handle || !wanted->endpoint)
         return OPAL_ERR_NOT_SUPPORTED;
+    wanted->local_handle = local_handle;
     wanted->transfer.region = region_of(local_handle);
     wanted->transfer.done = complete;
     if (COMPAT_DYNAMIC_WINDOWS_DEADLOCK)
         dynamic_window_follow(wanted->endpoint, remote_handle, &wanted->transfer);
     verbs_lock();
-    /* Under the lock, as the handle of a window of our own is the live one. */
+    /* The handle of a window of our own is the live one, which progress may change. */
     memcpy(&wanted->transfer.handle, remote_handle, sizeof wanted->transfer.handle);
 
-    struct operation *operation = pool_get(&verbs.operations);
-    if (operation) {
-        *operation = *wanted;
-        if (!operation->transfer.local && operation->transfer.kind == TRANSFER_FETCH_ADD)
-            operation->transfer.local = &operation->unwanted_result;
-        if (!transfer_start(from_btl(operation->endpoint), &operation->transfer)) {
-            pool_put(&verbs.operations, operation);
-            operation = NULL;
-        }
-    }
+    bool is_launched = launch(wanted);
     verbs_unlock();
-    return operation ? OPAL_SUCCESS : OPAL_ERR_OUT_OF_RESOURCE;
+    return is_launched ? OPAL_SUCCESS : OPAL_ERR_OUT_OF_RESOURCE;
 }
 
 static int put(mca_btl_base_module_t *module UNUSED, struct mca_btl_base_endpoint_t *endpoint,
@@ -86,9 +124,14 @@ static int get(mca_btl_base_module_t *module UNUSED, struct mca_btl_base_endpoin
                  local_handle, remote_handle);
 }
 
-static bool is_plain_word(int flags)
+/*
+ * Verbs has atomics only for aligned 64-bit integers. osc/rdma 4.1 does not check the alignment;
+ * once refused, it gets and puts the word under its accumulate lock, as 5.0 does by itself.
+ */
+static bool is_plain_word(uint64_t remote, int flags)
 {
-    return !(flags & (MCA_BTL_ATOMIC_FLAG_32BIT | MCA_BTL_ATOMIC_FLAG_FLOAT));
+    return remote % sizeof(uint64_t) == 0 &&
+           !(flags & (MCA_BTL_ATOMIC_FLAG_32BIT | MCA_BTL_ATOMIC_FLAG_FLOAT));
 }
 
 static int fetch_and_op(mca_btl_base_module_t *module UNUSED,
@@ -102,7 +145,7 @@ static int fetch_and_op(mca_btl_base_module_t *module UNUSED,
                                       .length = sizeof operand, .operand = operand};
 
     /* osc/rdma asks for operations that were never advertised, and then falls back. */
-    if (op != MCA_BTL_ATOMIC_ADD || !is_plain_word(flags))
+    if (op != MCA_BTL_ATOMIC_ADD || !is_plain_word(remote, flags))
         return OPAL_ERR_NOT_SUPPORTED;
     return start(&(struct operation){transfer, endpoint, callback, context, .data = data},
                  local_handle, remote_handle);
@@ -136,7 +179,7 @@ static int compare_and_swap(mca_btl_base_module_t *module, struct mca_btl_base_e
     const struct transfer transfer = {TRANSFER_COMPARE_SWAP,  .local = local,   .remote = remote,
                                       .length = sizeof value, .operand = value, .compare = compare};
 
-    if (!is_plain_word(flags))
+    if (!is_plain_word(remote, flags))
         return OPAL_ERR_NOT_SUPPORTED;
 
     struct operation swap = {transfer, endpoint, callback, context, .data = data};

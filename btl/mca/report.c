@@ -7,10 +7,13 @@
 #include <stdarg.h>
 #include <unistd.h>
 
+#include "btl/mca/runtime.h"
+
 static bool is_holding;
 static char held[8 * LOG_TEXT_SIZE];
 
-/* In one write. A recent glibc's fprintf makes several, and the ranks' lines get mixed. */
+/* Prints a line in one write. A recent glibc's fprintf makes several, and the ranks' lines get
+ * mixed. */
 static PRINTF_LIKE(1) void print_whole(const char *format, ...)
 {
     char line[3 * LOG_TEXT_SIZE];
@@ -48,7 +51,7 @@ bool verbs_report_is_holding_any(void)
     return held[0];
 }
 
-/* The ranks of a host race to create a file named after the text, and the winner prints it. */
+/* The ranks of a host race to create a file named after the text, and the winner prints. */
 static bool is_first_on_host(const char *text)
 {
     char path[PATH_MAX];
@@ -86,11 +89,12 @@ void verbs_report_stats(void)
 void verbs_abort(const char *reason)
 {
     print(reason);
-    compat_abort("btl_verbs ended the job");
+    if (!verbs.runtime_is_gone)
+        runtime_abort("btl_verbs ended the job");
     _exit(EXIT_FAILURE);
 }
 
-/* No peer is named to Open MPI: under ULFM, that would tell every rank that it has died. */
+/* No peer is named to Open MPI: under ULFM, that would tell every rank that the peer is dead. */
 void verbs_report_failure(void *context UNUSED, struct endpoint *peer UNUSED, const char *reason)
 {
     if (!verbs.finalizing && !verbs.error_callback)

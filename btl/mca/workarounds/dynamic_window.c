@@ -19,8 +19,6 @@
  */
 #include "btl/mca/workarounds/workarounds.h"
 
-#define EXCLUSIVE (UINT64_C(1) << 63)
-
 enum step { STEP_NONE, STEP_LOCKED, STEP_COUNT_READ, STEP_SHARE_ASKED, STEP_DOWNGRADED };
 
 /* One thread makes all five steps. */
@@ -43,9 +41,9 @@ static uint64_t exchange_operand(uint64_t operand)
 {
     if (lock.step == STEP_SHARE_ASKED && operand == UINT64_MAX) {
         lock.step = STEP_DOWNGRADED;
-        return -EXCLUSIVE;
+        return -OSC_EXCLUSIVE;
     }
-    if (operand != -EXCLUSIVE)
+    if (operand != -OSC_EXCLUSIVE)
         return operand;
 
     bool was_downgraded = lock.step == STEP_DOWNGRADED;
@@ -63,7 +61,7 @@ void dynamic_window_follow(const struct mca_btl_base_endpoint_t *peer,
 
     switch (transfer->kind) {
     case TRANSFER_COMPARE_SWAP:
-        lock.step = transfer->operand == EXCLUSIVE ? STEP_LOCKED : STEP_NONE;
+        lock.step = transfer->operand == OSC_EXCLUSIVE ? STEP_LOCKED : STEP_NONE;
         lock.peer = peer;
         lock.handle = remote_handle;
         lock.address = transfer->remote;

@@ -6,7 +6,7 @@
  * A 4.1 with a PMIx of its own need not install that library's headers, so the little that is read
  * of an answer is declared here. The PMIx standard fixes the layout.
  */
-#include "btl/mca/compat.h"
+#include "btl/mca/runtime.h"
 
 #if BTL_VERSION < 330
 
@@ -34,15 +34,14 @@ static void take_answer(int status, struct published *found, size_t count, void 
 {
     bool valid = status == STATUS_SUCCESS && count > 0 && found->value.type == TYPE_BYTE_OBJECT;
 
-    ((compat_found_callback *)callback)(valid ? found->value.bytes : NULL,
-                                        valid ? found->value.size : 0);
+    ((runtime_found_callback *)callback)(valid ? found->value.bytes : NULL,
+                                         valid ? found->value.size : 0);
 }
 
-bool compat_look_up(char *key, compat_found_callback *callback)
+bool runtime_look_up(char **keys, runtime_found_callback *callback)
 {
     /* Absent under the launchers that speak PMI-1 or PMI-2. */
     lookup_function *look_up = dlsym(RTLD_DEFAULT, "PMIx_Lookup_nb");
-    char *keys[] = {key, NULL};
 
     return look_up && look_up(keys, NULL, 0, take_answer, callback) == STATUS_SUCCESS;
 }

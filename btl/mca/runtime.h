@@ -1,0 +1,42 @@
+/*
+ * The launcher's runtime and the state of MPI, which each series of Open MPI reaches in its own
+ * way: see runtime_4.c and runtime_5.c. No function but runtime_get waits for an answer.
+ */
+#ifndef BTL_MCA_RUNTIME_H
+#define BTL_MCA_RUNTIME_H
+
+#include "btl/mca/compat.h"
+
+#pragma GCC visibility push(hidden)
+
+unsigned runtime_job_size(void);
+void runtime_abort(const char *reason);
+/* Under ULFM, whether the runtime or a peer has reported the process dead. */
+bool runtime_is_dead(opal_process_name_t process);
+/* Whether the program has a session open, other than that of MPI_Init. */
+bool runtime_has_session(void);
+
+/* The modex. Returns 0, or a status of the runtime's. */
+int runtime_put(const char *key, void *bytes, size_t length);
+/*
+ * Copies at most `size` bytes, and returns how many; 0 if there is no such value. With
+ * `from_this_host`, only what the launcher's local daemon has already is found.
+ */
+size_t runtime_get(opal_process_name_t process, const char *key, bool from_this_host, void *bytes,
+                   size_t size);
+/* Starts bringing a value of the modex to this host. */
+void runtime_prefetch(opal_process_name_t process, const char *key);
+
+/*
+ * The name service. `keys` holds one key and then NULL, and the runtime may read both until it has
+ * answered.
+ */
+void runtime_replace(char **keys, const void *bytes, size_t length);
+/* Runs on a thread of the runtime's. `bytes` is NULL if nothing was found. */
+typedef void runtime_found_callback(const void *bytes, size_t length);
+/* False means no callback. */
+bool runtime_look_up(char **keys, runtime_found_callback *callback);
+
+#pragma GCC visibility pop
+
+#endif

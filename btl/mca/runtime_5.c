@@ -1,0 +1,145 @@
+/* The runtime of Open MPI 5.0, which is PMIx itself. */
+#include "btl/mca/runtime.h"
+
+#if BTL_VERSION >= 330
+
+#include <dlfcn.h>
+#include <ompi/proc/proc.h>
+#include <ompi/runtime/mpiruntime.h>
+#include <opal/mca/pmix/pmix-internal.h>
+
+unsigned runtime_job_size(void)
+{
+    return opal_process_info.num_procs;
+}
+
+void runtime_abort(const char *reason)
+{
+    PMIx_Abort(1, reason, NULL, 0);
+}
+
+bool runtime_is_dead(opal_process_name_t process UNUSED)
+{
+#if OPAL_ENABLE_FT_MPI
+    const ompi_proc_t *proc = (ompi_proc_t *)opal_proc_for_name(process);
+
+    return proc && !proc->proc_active;
+#else
+    return false;
+#endif
+}
+
+/* The component is not linked to libmpi, which a language binding may have opened RTLD_LOCAL. */
+static int32_t read_from_libmpi(const char *variable)
+{
+    void *libmpi = dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
+    const volatile int32_t *address = dlsym(libmpi ? libmpi : RTLD_DEFAULT, variable);
+    int32_t value = address ? *address : 0;
+
+    if (libmpi)
+        dlclose(libmpi);
+    return value;
+}
+
+bool runtime_has_session(void)
+{
+    int32_t state = read_from_libmpi("ompi_mpi_state");
+    bool has_world =
+        state != OMPI_MPI_STATE_NOT_INITIALIZED && state != OMPI_MPI_STATE_FINALIZE_COMPLETED;
+
+    return read_from_libmpi("ompi_instance_count") > (has_world ? 1 : 0);
+}
+
+int runtime_put(const char *key, void *bytes, size_t length)
+{
+    int status;
+
+    OPAL_MODEX_SEND_STRING(status, PMIX_GLOBAL, key, bytes, length);
+    return status;
+}
+
+size_t runtime_get(opal_process_name_t process, const char *key, bool from_this_host, void *bytes,
+                   size_t size)
+{
+    uint8_t *found = NULL;
+    size_t length = 0;
+    int status;
+
+    if (from_this_host) {
+        OPAL_MODEX_RECV_STRING_IMMEDIATE(status, key, &process, &found, &length);
+    } else {
+        OPAL_MODEX_RECV_STRING(status, key, &process, &found, &length);
+    }
+    length = status == PMIX_SUCCESS && found ? MIN(length, size) : 0;
+    if (length > 0)
+        memcpy(bytes, found, length);
+    free(found);
+    return length;
+}
+
+/* PMIx may read the arguments of a request until it has answered, so each has its own copy. */
+struct prefetch {
+    pmix_proc_t process;
+    pmix_key_t key;
+};
+
+struct publication {
+    pmix_info_t info;
+    char bytes[];
+};
+
+static void end_prefetch(pmix_status_t status UNUSED, pmix_value_t *value UNUSED, void *prefetch)
+{
+    free(prefetch);
+}
+
+void runtime_prefetch(opal_process_name_t process, const char *key)
+{
+    struct prefetch *prefetch = calloc(1, sizeof *prefetch);
+
+    if (!prefetch)
+        return;
+    OPAL_PMIX_CONVERT_NAME(&prefetch->process, &process);
+    PMIx_Load_key(prefetch->key, key);
+    if (PMIx_Get_nb(&prefetch->process, prefetch->key, NULL, 0, end_prefetch, prefetch) !=
+        PMIX_SUCCESS)
+        free(prefetch);
+}
+
+static void end_request(pmix_status_t status UNUSED, void *arguments)
+{
+    free(arguments);
+}
+
+void runtime_replace(char **keys, const void *bytes, size_t length)
+{
+    struct publication *publication = calloc(1, sizeof *publication + length);
+
+    if (!publication)
+        return;
+    memcpy(publication->bytes, bytes, length);
+
+    pmix_info_t info = {
+        .value = {.type = PMIX_BYTE_OBJECT, .data.bo = {publication->bytes, length}}};
+    PMIx_Load_key(info.key, keys[0]);
+    publication->info = info;
+    /* The runtime serves requests in order. */
+    PMIx_Unpublish_nb(keys, NULL, 0, end_request, NULL);
+    if (PMIx_Publish_nb(&publication->info, 1, end_request, publication) != PMIX_SUCCESS)
+        free(publication);
+}
+
+static void take_answer(pmix_status_t status, pmix_pdata_t found[], size_t count, void *callback)
+{
+    bool valid = status == PMIX_SUCCESS && count > 0 && found->value.type == PMIX_BYTE_OBJECT;
+
+    ((runtime_found_callback *)callback)(valid ? found->value.data.bo.bytes : NULL,
+                                         valid ? found->value.data.bo.size : 0);
+}
+
+bool runtime_look_up(char **keys, runtime_found_callback *callback)
+{
+    return PMIx_Lookup_nb(keys, NULL, 0, take_answer, callback) == PMIX_SUCCESS;
+}
+
+#endif
