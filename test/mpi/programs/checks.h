@@ -12,6 +12,7 @@ check_function check_events, check_backlog;
 check_function check_read_only, check_remap, check_fork, check_many_buffers, check_freed_buffers;
 check_function check_trim, check_half_released, check_late_ucx, check_lost_hook;
 check_function check_collectives, check_windows, check_atomics, check_threads;
+check_function check_accumulates, check_misaligned, check_lookalike, check_reattach, check_turns;
 check_function check_footprint, check_pvars, check_connected, check_cached;
 
 #endif

@@ -14,8 +14,10 @@ mpi_support = declare_dependency(
 mpi_sources = {
   'mpi-check': files(
     'absence.c',
+    'accumulates.c',
     'atomics.c',
     'collectives.c',
+    'locks.c',
     'memory.c',
     'messages.c',
     'mpi_check.c',
@@ -23,11 +25,17 @@ mpi_sources = {
     'threads.c',
     'windows.c',
   ),
+  'departures': files('departures.c'),
+  'remedies': files('remedies.c'),
   'spawn': files('spawn.c'),
   'traffic': files('load.c', 'traffic.c'),
 }
 if mpi.version().version_compare('>=5')
-  mpi_sources += {'sessions': files('sessions.c'), 'ulfm': files('ulfm.c')}
+  mpi_sources += {
+    'deaths': files('deaths.c'),
+    'sessions': files('sessions.c'),
+    'ulfm': files('ulfm.c'),
+  }
 endif
 
 foreach name, sources : mpi_sources

@@ -1,11 +1,20 @@
-/* Opens and closes an MPI session twice, which loads and starts the component twice. */
+/*
+ * sessions: opens and closes an MPI session twice, which loads and starts the component twice.
+ *
+ * sessions group|leave: rank 0 sends a word into a broken fabric, and then blocks in the runtime to
+ * make a communicator, or ends its session.
+ */
+#include <string.h>
+
 #include "support.h"
 
-static void talk_in_session(int round)
+enum ending { END_PLAINLY, END_WITH_GROUP, END_AT_ONCE };
+
+static void talk_in_session(int round, enum ending ending)
 {
     MPI_Session session;
     MPI_Group everyone;
-    MPI_Comm comm;
+    MPI_Comm comm, second;
 
     MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
     MPI_Group_from_session_pset(session, "mpi://WORLD", &everyone);
@@ -13,14 +22,28 @@ static void talk_in_session(int round)
     MPI_Comm_rank(comm, &rank);
     MPI_Comm_size(comm, &ranks);
     converse(partner(), rank < partner(), round, comm);
+    if (ending != END_PLAINLY)
+        pass_word_through_fault(rank == 0, partner(), comm);
+    if (ending == END_WITH_GROUP) {
+        MPI_Comm_create_from_group(everyone, "second", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL,
+                                   &second);
+        MPI_Comm_free(&second);
+    }
     MPI_Comm_free(&comm);
     MPI_Group_free(&everyone);
     MPI_Session_finalize(&session);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-    talk_in_session(0);
-    talk_in_session(1);
+    if (argc == 1) {
+        talk_in_session(0, END_PLAINLY);
+        talk_in_session(1, END_PLAINLY);
+        return 0;
+    }
+
+    bool makes_group = strcmp(argv[1], "group") == 0;
+    REQUIRE(makes_group || strcmp(argv[1], "leave") == 0, "usage: sessions [group|leave]");
+    talk_in_session(0, makes_group ? END_WITH_GROUP : END_AT_ONCE);
     return 0;
 }

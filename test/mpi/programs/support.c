@@ -223,6 +223,23 @@ void await_flag(const char *name)
     }
 }
 
+void pass_word_through_fault(bool is_sender, int peer, MPI_Comm comm)
+{
+    const uint64_t seed = seed_of(0, 1, 0);
+
+    /* Once this word has come, the receiver has sent all that it has to send before the fault. */
+    if (is_sender) {
+        receive_checked(sizeof seed, seed, peer, comm);
+        raise_flag("ready");
+        await_flag("broken");
+        send_checked(sizeof seed, seed + 1, peer, comm);
+    } else {
+        send_checked(sizeof seed, seed, peer, comm);
+        receive_checked(sizeof seed, seed + 1, peer, comm);
+        print_line("word: arrived");
+    }
+}
+
 unsigned long long read_counter(const char *name)
 {
     char full_name[128];

@@ -53,6 +53,12 @@ void converse(int peer, bool speak_first, uint64_t sequence, MPI_Comm comm);
 void raise_flag(const char *name);
 void await_flag(const char *name);
 
+/*
+ * The sender raises the flag "ready", awaits "broken", and sends one word. The receiver checks the
+ * word, and prints "word: arrived".
+ */
+void pass_word_through_fault(bool is_sender, int peer, MPI_Comm comm);
+
 /* The component's MPI_T variable btl_verbs_NAME. */
 unsigned long long read_counter(const char *name);
 
