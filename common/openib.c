@@ -146,8 +146,8 @@ static void load_flags(struct reader *reader, struct config *config)
 static void load_unsupported(struct reader *reader)
 {
     static const char *const unsupported[][2] = {
-        {"want_cuda_gdr", "only host memory is supported"},
-        {"cuda_async_recv", "only host memory is supported"},
+        {"want_cuda_gdr", "there is no GPUDirect"},
+        {"cuda_async_recv", "copies of GPU buffers do not overlap with the network"},
         {"ib_path_record_service_level",
          "the subnet manager is not asked; set btl_verbs_service_level"},
     };
