@@ -48,6 +48,12 @@ if cmocka.found()
     timeout: 120,
   )
   test(
+    'mappings',
+    executable('mappings_test', 'mappings_test.c', dependencies: [memory_cache, cmocka]),
+    suite: 'unit',
+    timeout: 120,
+  )
+  test(
     'softib-stale',
     softib,
     args: [
