@@ -9,6 +9,8 @@
 #include "model/report.h"
 #include "model/task.h"
 
+int fabric_fd = -1;
+
 union passed_fds {
     struct cmsghdr header;
     char space[CMSG_SPACE(MAX_PASSED_FDS * sizeof(int))];
@@ -80,9 +82,12 @@ static int map_fabric(const struct message *welcome)
     } else {
         close(doorbell_fd);
     }
-    close(welcome->fds[0]);
     doorbell_fd = welcome->fds[1];
     fabric_adopt(memory);
+    if (fabric->profile.connectx && fabric_fd < 0)
+        fabric_fd = welcome->fds[0];
+    else
+        close(welcome->fds[0]);
     return 0;
 }
 

@@ -10,6 +10,11 @@
 /* Holds the socket's name, which is abstract so that no file is left behind. */
 #define CONTROL_VARIABLE "SOFTIB_SOCKET"
 
+/* For the mlx5 provider: where libibverbs looks in place of /sys, and the names that it finds. */
+#define SYSFS_VARIABLE "SYSFS_PATH"
+#define CONNECTX_NAME "mlx5_"
+#define CONNECTX_LOCKED_NAME "mlx5_locked"
+
 enum { MAX_PASSED_FDS = 2 };
 
 enum message_kind {
@@ -34,6 +39,9 @@ int message_send(int socket_fd, const struct message *message);
 int message_receive(int socket_fd, struct message *message);
 
 socklen_t control_address(const char *name, struct sockaddr_un *address);
+
+/* The fabric's memory, from which a ConnectX's clients map their doorbells; or else -1. */
+extern int fabric_fd;
 
 /* Maps the fabric of the run that we are in. Returns the socket, or -1 having said why. */
 int control_connect(void);

@@ -1,4 +1,8 @@
 softib_model_sources = files(
+  'connectx/cqe.c',
+  'connectx/doorbell.c',
+  'connectx/receive_wqe.c',
+  'connectx/send_wqe.c',
   'model/arena.c',
   'model/call.c',
   'model/chaos.c',
@@ -63,21 +67,53 @@ softib_model = static_library(
   pic: true,
 )
 
-softib_library_directory = '..' / 'lib' / 'softib'
-softib_preload = shared_library(
-  'softib',
+# What the two preloaded libraries have in common.
+softib_client = static_library(
+  'softib-client',
   softib_verbs_sources,
   'preload/files.c',
   'preload/pages.c',
   'preload/site.c',
   c_args: softib_unsanitized,
-  link_args: softib_unsanitized + ['-Wl,-Bsymbolic', '-Wl,-z,now'],
-  link_with: softib_model,
   include_directories: top_include,
   dependencies: softib_dependencies,
   gnu_symbol_visibility: 'hidden',
-  install: true,
-  install_dir: get_option('bindir') / softib_library_directory,
+  pic: true,
+)
+softib_library_directory = '..' / 'lib' / 'softib'
+softib_link_args = softib_unsanitized + ['-Wl,-Bsymbolic', '-Wl,-z,now']
+softib_preload_options = {
+  'c_args': softib_unsanitized,
+  'link_whole': softib_client,
+  'link_with': softib_model,
+  'include_directories': top_include,
+  'dependencies': softib_dependencies,
+  'gnu_symbol_visibility': 'hidden',
+  'install': true,
+  'install_dir': get_option('bindir') / softib_library_directory,
+}
+softib_preload = shared_library(
+  'softib',
+  'preload/paths.c',
+  link_args: softib_link_args,
+  kwargs: softib_preload_options,
+)
+softib_mlx5_preload = shared_library(
+  'softib-mlx5',
+  'mlx5/cq_commands.c',
+  'mlx5/device_commands.c',
+  'mlx5/dispatch.c',
+  'mlx5/files.c',
+  'mlx5/libc.c',
+  'mlx5/objects.c',
+  'mlx5/qp_commands.c',
+  'mlx5/srq_commands.c',
+  'mlx5/sysfs.c',
+  link_args: softib_link_args + [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'mlx5/exports.map',
+  ],
+  link_depends: 'mlx5/exports.map',
+  kwargs: softib_preload_options,
 )
 
 softib = executable(
@@ -87,13 +123,15 @@ softib = executable(
   'command/main.c',
   'command/run.c',
   'command/supervisor.c',
+  'command/sysfs.c',
   c_args: softib_unsanitized + [
     '-DLIBRARY_NAME="libsoftib.so"',
+    '-DMLX5_LIBRARY_NAME="libsoftib-mlx5.so"',
     '-DINSTALLED_LIBRARY_DIRECTORY="@0@"'.format(softib_library_directory),
   ],
   link_args: softib_unsanitized,
   link_with: softib_model,
-  link_depends: softib_preload,
+  link_depends: [softib_preload, softib_mlx5_preload],
   include_directories: top_include,
   dependencies: softib_dependencies,
   install: true,

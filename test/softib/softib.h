@@ -50,6 +50,12 @@ void softib_advance(uint64_t duration);
 /* When the next timer is due, or UINT64_MAX. */
 uint64_t softib_next_timer(void);
 
+/*
+ * Not for this mode, but for a client of `softib run --provider mlx5`, which finds it with dlsym().
+ * Returns once the adapter has acted on every doorbell that was rung before the call.
+ */
+void softib_rest(void);
+
 /* Steps */
 
 enum softib_step {
@@ -74,6 +80,8 @@ struct softib_stats {
     uint64_t faults;     /* drawn by chaos */
     uint64_t misuses;
     uint64_t orphans; /* objects that were still there when their context was closed */
+    /* With the mlx5 provider: doorbells that were seen, and BlueFlame copies that were compared */
+    uint64_t doorbells, blueflames;
     /* Alive now */
     uint64_t contexts, pds, mrs, cqs, channels, srqs, qps, ahs;
     uint64_t xrcds;       /* openings of XRC domains */

@@ -17,6 +17,8 @@ enum { EXIT_USAGE = 2, EXIT_CANNOT_RUN = 125, EXIT_NOT_EXECUTABLE = 126, EXIT_NO
 /* Exits with a message unless `text` is a number from `least` to `most`. */
 uint64_t parse_number(const char *what, const char *text, uint64_t least, uint64_t most);
 void usage_error(const char *format, ...) PRINTF_LIKE(1) __attribute__((noreturn));
+/* The place of `word` among `choices`, which are written as "down|up". Exits if it is none. */
+int choose(const char *word, const char *choices);
 /* Joins with commas what one of the softib_*_name() functions gives. */
 const char *list_names(const char *(*name_at)(unsigned index));
 
@@ -41,6 +43,11 @@ int run_main(int argc, char **argv);
  */
 void hosts_separate(int hosts, const char *program);
 int on_main(int argc, char **argv);
+
+/* sysfs.c */
+
+/* Describes the adapters to the real libibverbs, in a folder that is removed when we exit. */
+void sysfs_create(void);
 
 /* supervisor.c */
 

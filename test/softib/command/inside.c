@@ -8,21 +8,6 @@
 #include "command.h"
 #include "test/softib/model/qp.h"
 
-/* The place of `word` among `choices`, which are written as "down|up". */
-static int choose(const char *word, const char *choices)
-{
-    const char *choice = choices;
-
-    for (int index = 0; *choice; index++) {
-        size_t length = strcspn(choice, "|");
-
-        if (strlen(word) == length && strncmp(word, choice, length) == 0)
-            return index;
-        choice += length + (choice[length] == '|');
-    }
-    usage_error("expected %s, not '%s'", choices, word);
-}
-
 /* Reads `prefix` and a number from `*text`; -1 if they are not there. */
 static int take_number(const char **text, const char *prefix)
 {
@@ -39,20 +24,22 @@ static int take_number(const char **text, const char *prefix)
 
 static struct softib_port parse_place(const char *text, bool with_port)
 {
-    const char *rest = text;
+    const char *rest = text, *name = fabric->profile.connectx ? CONNECTX_NAME : "softib";
     struct softib_port place;
 
     place.host = take_number(&rest, "");
     place.adapter = take_number(&rest, "/softib");
+    if (place.adapter < 0 && fabric->profile.connectx)
+        place.adapter = take_number(&rest, "/" CONNECTX_NAME);
     place.port = with_port ? take_number(&rest, ":") : 1;
     if (place.host < 0 || place.adapter < 0 || place.port < 0 || *rest)
         usage_error("'%s' is not %s", text,
                     with_port ? "a port; write HOST/DEVICE:PORT, as in 0/softib0:1"
                               : "an adapter; write HOST/DEVICE, as in 0/softib0");
     if (!port_find(place))
-        usage_error("there is no %s: this run has hosts 0 to %d, adapters softib0 to softib%d "
+        usage_error("there is no %s: this run has hosts 0 to %d, adapters %s0 to %s%d "
                     "and ports 1 to %d",
-                    text, fabric->hosts - 1, fabric->adapters_per_host - 1,
+                    text, fabric->hosts - 1, name, name, fabric->adapters_per_host - 1,
                     fabric->ports_per_adapter);
     return place;
 }
@@ -228,6 +215,8 @@ static int print_stats(UNUSED char **words)
         {"misuses", stats.misuses},
         {"orphans", stats.orphans},
         {"duplicates", stats.duplicates},
+        {"doorbells", stats.doorbells},
+        {"blueflames", stats.blueflames},
         {"contexts", stats.contexts},
         {"pds", stats.pds},
         {"mrs", stats.mrs},

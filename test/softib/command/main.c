@@ -32,6 +32,20 @@ uint64_t parse_number(const char *what, const char *text, uint64_t least, uint64
     return value;
 }
 
+int choose(const char *word, const char *choices)
+{
+    const char *choice = choices;
+
+    for (int index = 0; *choice; index++) {
+        size_t length = strcspn(choice, "|");
+
+        if (strlen(word) == length && strncmp(word, choice, length) == 0)
+            return index;
+        choice += length + (choice[length] == '|');
+    }
+    usage_error("expected %s, not '%s'", choices, word);
+}
+
 const char *list_names(const char *(*name_at)(unsigned index))
 {
     static char list[1024];
@@ -46,8 +60,8 @@ static void print_usage(FILE *stream)
 {
     fputs("A software InfiniBand fabric for unchanged libibverbs programs.\n\n"
           "  softib run [--hosts N] [--separate-hosts] [--adapters N] [--ports N] [--lmc N]\n"
-          "             [--profile NAME] [--chaos SEED] [--chaos-rate N] [--chaos-faults LIST]\n"
-          "             -- COMMAND...\n"
+          "             [--profile NAME] [--provider softib|mlx5] [--promise-order yes|no]\n"
+          "             [--chaos SEED] [--chaos-rate N] [--chaos-faults LIST] -- COMMAND...\n"
           "  softib profiles\n\n"
           "Inside a run, where PORT is like 0/softib0:1 and ADAPTER like 0/softib0:\n\n"
           "  softib on hostN COMMAND...\n",

@@ -21,7 +21,8 @@
 
 struct options {
     struct softib_config config;
-    bool separate_hosts, chaos;
+    bool separate_hosts, mlx5, chaos;
+    const char *promise_order;
     unsigned chaos_rate;
     const char *chaos_faults;
     char **command;
@@ -36,6 +37,8 @@ static struct options parse_options(int argc, char **argv)
         {"ports", required_argument, NULL, 'p'},
         {"lmc", required_argument, NULL, 'l'},
         {"profile", required_argument, NULL, 'P'},
+        {"provider", required_argument, NULL, 'v'},
+        {"promise-order", required_argument, NULL, 'o'},
         {"chaos", required_argument, NULL, 'c'},
         {"chaos-rate", required_argument, NULL, 'r'},
         {"chaos-faults", required_argument, NULL, 'f'},
@@ -63,6 +66,12 @@ static struct options parse_options(int argc, char **argv)
             break;
         case 'P':
             options.config.profile = optarg;
+            break;
+        case 'v':
+            options.mlx5 = choose(optarg, "softib|mlx5");
+            break;
+        case 'o':
+            options.promise_order = optarg;
             break;
         case 'c':
             options.chaos = true;
@@ -99,6 +108,12 @@ static int create_fabric(const struct options *options)
     madvise(memory, ARENA_SIZE, MADV_DONTDUMP);
     if (fabric_init(memory, &options->config, false) != 0)
         exit(EXIT_USAGE);
+    if (options->mlx5)
+        profile_make_connectx(&fabric->profile);
+    if (options->promise_order)
+        fabric->profile.promises_order = choose(options->promise_order, "no|yes");
+    if (fabric->profile.promises_order && fabric->profile.places_tail_first)
+        usage_error("the profile '%s' cannot promise order", options->config.profile);
     if (options->chaos && softib_start_chaos(MAX(options->chaos_rate, 1), options->chaos_faults))
         usage_error("--chaos-faults takes a comma-separated choice of: %s",
                     list_names(softib_chaos_name));
@@ -142,15 +157,16 @@ static void append_to_variable(const char *name, const char *value)
 static void find_library(const char *directory, char *library)
 {
     static const char *const places[] = {".", INSTALLED_LIBRARY_DIRECTORY};
+    const char *name = fabric->profile.connectx ? MLX5_LIBRARY_NAME : LIBRARY_NAME;
 
     for (size_t i = 0; i < ARRAY_LENGTH(places); i++) {
         char candidate[2 * PATH_MAX];
 
-        snprintf(candidate, sizeof(candidate), "%s/%s/%s", directory, places[i], LIBRARY_NAME);
+        snprintf(candidate, sizeof(candidate), "%s/%s/%s", directory, places[i], name);
         if (realpath(candidate, library))
             return;
     }
-    complain("%s is neither in %s nor in %s/%s", LIBRARY_NAME, directory, directory, places[1]);
+    complain("%s is neither in %s nor in %s/%s", name, directory, directory, places[1]);
     exit(EXIT_CANNOT_RUN);
 }
 
@@ -164,6 +180,8 @@ static void prepare_environment(const char *directory)
         exit(EXIT_CANNOT_RUN);
     }
     append_to_variable("LD_PRELOAD", library);
+    if (fabric->profile.connectx)
+        sysfs_create();
     if (getenv("PATH"))
         append_to_variable("PATH", directory);
     /* AddressSanitizer otherwise refuses to start behind a preloaded library. */

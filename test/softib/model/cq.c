@@ -47,7 +47,7 @@ static bool has_room(struct cq *cq)
 {
     if (cq->broken)
         return false;
-    if (cq->entries.length == cq->capacity) {
+    if (cq->client.queue.buffer ? cqe_would_overrun(cq) : cq->entries.length == cq->capacity) {
         misuse("ibv_create_cq",
                "a CQ of %u entries overran; it must hold all that can complete between polls, "
                "and a flush completes unsignalled requests too",
@@ -60,16 +60,26 @@ static bool has_room(struct cq *cq)
     return true;
 }
 
+static bool retire(struct completion *completion);
+
 static void push(struct cq *cq, struct completion *completion, const struct qp *qp,
                  const struct ibv_wc *wc, bool solicited)
 {
+    solicited |= wc->status != IBV_WC_SUCCESS;
+    fabric->stats.completions++;
+    /* A ConnectX does not see a poll. Its provider keeps count of the slots. */
+    if (cq->client.queue.buffer) {
+        cqe_write(cq, qp, completion->qp ? NULL : weak_ref_get(completion->xrc_srq), wc,
+                  completion->is_receive, solicited);
+        retire(completion);
+        return;
+    }
     completion->wc = *wc;
     completion->wc.qp_num = qp->object.number;
     if (wc->status != IBV_WC_SUCCESS)
         spoil_undefined_fields(&completion->wc);
-    fabric->stats.completions++;
     queue_push(&cq->entries, completion);
-    notify(cq, solicited || wc->status != IBV_WC_SUCCESS);
+    notify(cq, solicited);
 }
 
 static void complete(struct cq *cq, struct qp *qp, const struct ibv_wc *wc,
@@ -106,6 +116,7 @@ void cq_complete_xrc_receive(const struct qp *qp, const struct srq *srq, const s
     if (!has_room(at(srq->cq)))
         return;
     completion = block_new(sizeof(*completion), 0);
+    completion->is_receive = true;
     completion->xrc_srq = weak_ref_of(srq);
     push(at(srq->cq), completion, qp, wc, solicited);
 }

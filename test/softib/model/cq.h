@@ -2,7 +2,7 @@
 #ifndef SOFTIB_MODEL_CQ_H
 #define SOFTIB_MODEL_CQ_H
 
-#include "fabric.h"
+#include "test/softib/connectx/connectx.h"
 
 enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED };
 
@@ -12,7 +12,8 @@ struct cq {
     uint32_t capacity;
     ref_t channel;
     enum cq_arming arming;
-    bool broken; /* may be read atomically without the lock */
+    bool broken;             /* may be read atomically without the lock */
+    struct client_cq client; /* a ConnectX keeps its entries here */
 };
 
 /* Running counts of a send queue's work requests. */

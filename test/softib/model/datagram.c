@@ -51,7 +51,7 @@ static struct qp *find_listener(const struct packet *packet)
         qp->connection.primary.address.port_num != port->number ||
         qp->connection.qkey != packet->qkey ||
         !pkey_admits(&packet->header, qp->connection.primary.pkey_index) ||
-        !qp_receive_queue(qp, qp_srq(qp))->posted.length)
+        !receive_is_ready(qp_receive_queue(qp, qp_srq(qp))))
         return NULL;
     return qp;
 }

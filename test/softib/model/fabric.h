@@ -71,6 +71,10 @@ struct fabric {
     uint64_t wake_time;     /* when the supervisor will look at the tasks unasked */
     struct queue new_tasks; /* not yet sorted by the keeper of the clock */
     uint16_t last_lid;
+    struct {
+        bool polled;
+        uint64_t last_rung, last_audit;
+    } doorbells;
 
     /* Being cold, this keeps what every request writes apart from what it only reads. */
     char misuses[KEPT_MISUSES][MISUSE_LENGTH];

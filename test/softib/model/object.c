@@ -172,7 +172,7 @@ static void destroy_orphans(const struct object *context)
             next = object_next(object);
             if (object->context == ref_of(context)) {
                 destroy_one(object);
-                fabric->stats.orphans++;
+                fabric->stats.orphans += kind != OBJECT_UAR; /* libmlx5 may leave those */
             }
         }
     }

@@ -12,6 +12,7 @@ enum object_kind {
     OBJECT_SRQ,
     OBJECT_MR,
     OBJECT_CQ,
+    OBJECT_UAR, /* a ConnectX's page of doorbells */
     OBJECT_CHANNEL,
     OBJECT_XRCD,
     OBJECT_PD,

@@ -127,6 +127,14 @@ bool profile_find(const char *name, struct profile *profile)
     return false;
 }
 
+/* A ConnectX-6. Its numbers make UCX take its mlx5 path. */
+void profile_make_connectx(struct profile *profile)
+{
+    profile->connectx = true;
+    profile->vendor_id = 0x02c9;
+    profile->part_id = 0x101b;
+}
+
 const char *softib_profile_name(unsigned index)
 {
     return index < ARRAY_LENGTH(profiles) ? profiles[index].name : NULL;

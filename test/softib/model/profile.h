@@ -19,9 +19,12 @@ struct profile {
     bool places_tail_first;
     bool atomics, swaps_atomic_replies;
     bool lists_locked_device;
+    bool connectx; /* clients use the real libmlx5, and keep their queues in their own memory */
 };
 
 /* Returns false for an unknown name. NULL names the default. */
 bool profile_find(const char *name, struct profile *profile);
+
+void profile_make_connectx(struct profile *profile);
 
 #endif

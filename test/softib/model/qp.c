@@ -30,6 +30,8 @@ void qp_fini(struct qp *qp)
 {
     qp_reset(qp);
     count_uses(qp, -1);
+    if (qp->client.uar)
+        uar_detach(qp);
 }
 
 void qp_reset(struct qp *qp)
@@ -44,6 +46,7 @@ void qp_reset(struct qp *qp)
     if (qp->recv_cq)
         cq_erase(at(qp->recv_cq), qp);
     receive_queue_clear(&qp->receives);
+    qp->client.announced = qp->client.taken = 0;
     qp->posted = qp->retired = (struct send_position){0};
     qp->connection = (struct connection){.migration = IBV_MIG_MIGRATED};
 }

@@ -58,7 +58,8 @@ struct qp {
     struct send_position posted, retired;
     struct receive_queue receives;
     uint32_t unpolled;
-    ref_t timer; /* the task that ends the stall */
+    ref_t timer;             /* the task that ends the stall */
+    struct client_sq client; /* on a ConnectX */
     struct connection connection;
 };
 

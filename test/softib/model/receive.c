@@ -63,8 +63,21 @@ int receive_post(struct receive_queue *queue, const char *call, const struct ibv
     return 0;
 }
 
+bool receive_is_ready(struct receive_queue *queue)
+{
+    if (queue->client.queue.count)
+        receive_wqe_take(queue);
+    return queue->posted.length;
+}
+
+static uint32_t count_receives(const struct receive_queue *queue)
+{
+    return queue->posted.length + (uint16_t)(queue->client.announced - queue->client.taken);
+}
+
 void receive_queue_clear(struct receive_queue *queue)
 {
+    queue->client.announced = queue->client.taken = 0;
     queue_free_all(&queue->posted);
     queue->slots_used = 0;
     wake_starved_senders(queue);
@@ -113,7 +126,7 @@ void receive_complete(struct qp *qp, struct srq *srq, struct ibv_wc *wc, bool so
     else
         cq_complete_receive(qp, wc, solicited);
     block_free(receive);
-    if (srq && posted->length < srq->limit) {
+    if (srq && count_receives(&srq->receives) < srq->limit) {
         srq->limit = 0;
         event_raise(&srq->object, IBV_EVENT_SRQ_LIMIT_REACHED);
     }
@@ -121,6 +134,6 @@ void receive_complete(struct qp *qp, struct srq *srq, struct ibv_wc *wc, bool so
 
 void receive_flush(struct qp *qp)
 {
-    while (qp->receives.posted.length)
+    while (receive_is_ready(&qp->receives))
         receive_complete(qp, NULL, &(struct ibv_wc){.status = IBV_WC_WR_FLUSH_ERR}, false);
 }

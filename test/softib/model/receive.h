@@ -2,13 +2,14 @@
 #ifndef SOFTIB_MODEL_RECEIVE_H
 #define SOFTIB_MODEL_RECEIVE_H
 
-#include "span.h"
+#include "test/softib/connectx/connectx.h"
 
 struct receive_queue {
     struct queue posted;
     struct queue starved; /* the senders that found it empty */
     uint32_t capacity, max_sge;
-    uint32_t slots_used; /* until the completion is polled */
+    uint32_t slots_used;     /* until the completion is polled */
+    struct client_rq client; /* on a ConnectX, from where `posted` gets one receive at a time */
 };
 
 struct srq {
@@ -22,6 +23,8 @@ struct srq {
 struct qp;
 
 int receive_post(struct receive_queue *queue, const char *call, const struct ibv_recv_wr *wr);
+/* Whether a message that arrives now finds a receive. */
+bool receive_is_ready(struct receive_queue *queue);
 void receive_queue_clear(struct receive_queue *queue);
 void srq_fini(struct srq *srq);
 /* Has rc_wake() called for `sender` when a receive is next posted. */

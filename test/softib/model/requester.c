@@ -87,7 +87,7 @@ void rc_hold_undelivered(struct qp *qp)
         struct packet packet;
         struct span data;
 
-        if (request->delivered || request->held)
+        if (request->delivered || request->held || request->local)
             continue;
         if (request->length > fabric->profile.max_message || send_resolve(qp, request, &data))
             return;
@@ -114,17 +114,19 @@ static void fail(struct qp *qp, enum ibv_wc_status status)
 static void wait_for_receive(struct qp *qp, struct qp *responder)
 {
     struct connection *connection = &qp->connection;
+    bool unlimited = connection->rnr_retry == UNLIMITED_RNR_RETRIES;
 
     fabric->stats.rnrs++;
     connection->retries = 0;
     connection->rnr_delay = rnr_delay(responder->connection.min_rnr_timer);
     connection->last_rnr_time = fabric_now();
-    if (connection->rnr_retry == UNLIMITED_RNR_RETRIES) {
+    /* Nothing tells a ConnectX that a receive has been posted, so its senders keep trying. */
+    if (unlimited && !fabric->profile.connectx) {
         if (!connection->awaits_receive)
             receive_queue_await(rc_empty_queue(responder, at(qp->sends.head)), qp);
         connection->awaits_receive = true;
         stall(qp, STALL_STARVED, roundup(STARVED_CHECK, connection->rnr_delay));
-    } else if (connection->rnr_retries++ < connection->rnr_retry) {
+    } else if (unlimited || connection->rnr_retries++ < connection->rnr_retry) {
         stall(qp, STALL_RNR, connection->rnr_delay);
     } else {
         fail(qp, IBV_WC_RNR_RETRY_EXC_ERR);
@@ -157,7 +159,7 @@ void rc_wake(struct qp *qp)
 /* Whether a request may leave while that many reads and atomics before it are unanswered. */
 static bool may_follow(const struct qp *qp, const struct request *request, unsigned fetches)
 {
-    if (request->length > fabric->profile.max_message ||
+    if (request->local || request->length > fabric->profile.max_message ||
         (is_atomic(request->opcode) && request->length != ATOMIC_SIZE))
         return false;
     if (fetches && (request->flags & IBV_SEND_FENCE))
@@ -209,11 +211,15 @@ static bool springs_trap(const struct qp *qp, enum request_trap trap)
 static void transmit_first(struct qp *qp, struct request *request)
 {
     struct span data;
-    enum ibv_wc_status status = send_prepare(qp, request, &data);
+    enum ibv_wc_status status = request->local ? request->status : send_prepare(qp, request, &data);
     struct attempt attempt;
 
     if (status != IBV_WC_SUCCESS) {
         fail(qp, status);
+        return;
+    }
+    if (request->local) {
+        send_complete(qp, IBV_WC_SUCCESS);
         return;
     }
     if (springs_trap(qp, TRAP_BEFORE_DELIVERY)) {

@@ -92,6 +92,7 @@ static enum verdict take_send(struct qp *qp, struct srq *srq, const struct packe
 
     if (status != IBV_WC_SUCCESS)
         return status == IBV_WC_LOC_LEN_ERR ? VERDICT_RECEIVE_TOO_SHORT : VERDICT_RECEIVE_UNUSABLE;
+    cqe_offer_room(qp, request->length, &buffer);
     return verdict_of_copy(packet, span_copy(&buffer, 0, data, 0, request->length));
 }
 
@@ -302,7 +303,7 @@ enum verdict rc_respond(struct qp *qp, const struct packet *packet, struct reque
         return refuse(packet, VERDICT_INVALID_REQUEST, "the two ends have different path MTUs");
     if (!choose_srq(qp, packet, request, &srq))
         return VERDICT_INVALID_SRQ;
-    if (needs_receive && !qp_receive_queue(qp, srq)->posted.length)
+    if (needs_receive && !receive_is_ready(qp_receive_queue(qp, srq)))
         return VERDICT_NOT_READY;
 
     verdict = is_send(request->opcode) ? take_send(qp, srq, packet, request, data)

@@ -85,6 +85,16 @@ static struct request *request_new(const struct ibv_send_wr *wr, uint64_t length
     return request;
 }
 
+static void enqueue(struct qp *qp, struct request *request)
+{
+    qp->posted.requests++;
+    qp->posted.reads += is_fetch(request->opcode);
+    request->position = qp->posted;
+    request->psn = qp->connection.send_psn;
+    queue_push(&qp->sends, request);
+    fabric->stats.work_requests++;
+}
+
 int send_post(struct qp *qp, const struct ibv_send_wr *wr, const struct address_handle *ah)
 {
     struct request *request;
@@ -100,14 +110,9 @@ int send_post(struct qp *qp, const struct ibv_send_wr *wr, const struct address_
         return error;
 
     request = request_new(wr, length);
-    qp->posted.requests++;
-    qp->posted.reads += is_fetch(wr->opcode);
-    request->position = qp->posted;
-    request->psn = qp->connection.send_psn;
     if (qp->type == IBV_QPT_XRC_SEND)
         request->srq_number = wr->qp_type.xrc.remote_srqn;
-    queue_push(&qp->sends, request);
-    fabric->stats.work_requests++;
+    enqueue(qp, request);
     if (qp->state != IBV_QPS_RTS) {
         send_flush(qp);
     } else if (qp->type == IBV_QPT_UD) {
@@ -122,14 +127,57 @@ int send_post(struct qp *qp, const struct ibv_send_wr *wr, const struct address_
     return 0;
 }
 
+void send_post_local(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status status)
+{
+    struct request *request = block_new(sizeof(*request), 0);
+
+    request->wr_id = wr->wr_id;
+    request->flags = wr->send_flags;
+    request->local = true;
+    request->status = status;
+    enqueue(qp, request);
+    if (qp->state != IBV_QPS_RTS) {
+        send_flush(qp);
+    } else if (qp->type == IBV_QPT_UD) {
+        if (status != IBV_WC_SUCCESS)
+            qp->state = IBV_QPS_SQE;
+        send_complete(qp, status);
+    } else if (qp->connection.stall == STALL_NONE) {
+        rc_transmit(qp);
+    }
+}
+
+/* A WQE may mix registered memory with data that lies in the WQE itself. */
+static const char *resolve_wqe(const struct qp *qp, const struct request *request, unsigned access,
+                               struct span *data)
+{
+    span_init(data, qp->client.queue.pid);
+    for (int i = 0; i < request->count; i++) {
+        const struct ibv_sge *entry = &request->entries[i];
+        const char *problem;
+        struct span part;
+
+        if (entry->lkey == SEND_QUEUE_LKEY)
+            span_append(data, (void *)(uintptr_t)entry->addr, entry->length);
+        else if ((problem = resolve_local(&part, &qp->object, entry, 1, access)))
+            return problem;
+        else if (part.count)
+            span_append(data, part.parts[0].iov_base, part.length);
+    }
+    return NULL;
+}
+
 const char *send_resolve(const struct qp *qp, struct request *request, struct span *data)
 {
+    unsigned access = is_fetch(request->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0;
+
+    if (qp->client.queue.buffer)
+        return resolve_wqe(qp, request, access, data);
     if (request->flags & IBV_SEND_INLINE) {
         span_wrap(data, request->entries, request->length);
         return NULL;
     }
-    return resolve_local(data, &qp->object, request->entries, request->count,
-                         is_fetch(request->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0);
+    return resolve_local(data, &qp->object, request->entries, request->count, access);
 }
 
 enum ibv_wc_status send_prepare(const struct qp *qp, struct request *request, struct span *data)

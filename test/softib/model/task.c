@@ -117,6 +117,9 @@ static void run(const struct task *task)
     case TASK_HEAL_FAULT:
         chaos_heal(task);
         break;
+    case TASK_POLL_DOORBELLS:
+        doorbells_poll();
+        break;
     }
 }
 

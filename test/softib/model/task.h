@@ -16,6 +16,7 @@ enum task_kind {
     TASK_CLOSE_DESCRIPTOR,
     TASK_DRAW_FAULT,
     TASK_HEAL_FAULT,
+    TASK_POLL_DOORBELLS,
 };
 
 struct task {

@@ -6,6 +6,9 @@
 
 enum { PSN_MASK = 0xffffff, ATOMIC_SIZE = 8 };
 
+/* Marks a scatter entry that lies in a ConnectX's send queue. No region has this key. */
+enum { SEND_QUEUE_LKEY = 0x100 };
+
 struct request {
     struct block block;
     enum ibv_wr_opcode opcode;
@@ -18,6 +21,8 @@ struct request {
     bool tail_placed;
     bool delivered; /* carried out by the responder, perhaps without the requester's knowledge */
     bool held;      /* copied into a late packet */
+    bool local;     /* sends nothing, and completes with `status` in its turn */
+    enum ibv_wc_status status;
     int count;
     uint64_t wr_id, length, remote_address;
     uint64_t compare_add, swap;
@@ -92,6 +97,8 @@ static inline uint32_t psn_after(const struct request *request, enum ibv_mtu mtu
 
 /* `ah` is NULL but for UD. */
 int send_post(struct qp *qp, const struct ibv_send_wr *wr, const struct address_handle *ah);
+/* Posts a request that only completes: a ConnectX's NOP, or a WQE that it cannot execute. */
+void send_post_local(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wc_status status);
 /* Finds a request's own memory. Returns NULL, or the rule that was broken. */
 const char *send_resolve(const struct qp *qp, struct request *request, struct span *data);
 /* The same with the checks of length, reporting a misuse and returning its status. */

@@ -26,10 +26,15 @@ server_and_client() {
     SOFTIB_HOST=1 "$@" -p "$port" 127.0.0.1
     wait "$server"
     [ "$(counter work_requests)" -ge 1000 ]
+    [ "$(counter misuses)" = 0 ]
 }
 
 pair() {
     inside --hosts 2 -- server_and_client "$@"
+}
+
+mlx5_pair() {
+    inside --provider mlx5 --hosts 2 -- server_and_client "$@"
 }
 
 devinfo() {
@@ -84,7 +89,10 @@ openib() {
 ucx() {
     grep -q 'pml: ucx' <(ompi_info) || skip 'this Open MPI has no UCX'
     need_locked_memory
-    inside --hosts 2 -- mpi_job 2 --mca pml ucx --mca btl self --mca pml_ucx_tls any \
+    local provider=softib
+    [[ $1 != *mlx5* ]] || provider=mlx5
+    inside --provider "$provider" --hosts 2 -- mpi_job 2 -x UCX_IB_MLX5_DEVX=n \
+        --mca pml ucx --mca btl self --mca pml_ucx_tls any \
         --mca pml_ucx_devices any -x "UCX_TLS=$1,self" "$MPI_CHECK" "${@:2}"
 }
 
@@ -102,5 +110,7 @@ run_cases devinfo asyncwatch \
     'pair ibv_'{rc,ud,srq}'_pingpong -c' 'pair ibv_rc_pingpong -c -e' \
     'pair ibv_xsrq_pingpong -n 1000'{,' -e'} 'pair ib_'{write_bw,read_lat}' -F -c XRC' \
     'pair ib_'{send,write,read}_{lat,bw}' -F' 'pair ib_atomic_lat -F' under_callgrind \
+    'mlx5_pair ib_'{write_lat,send_bw}' -F' 'mlx5_pair ibv_'{rc,ud,srq}'_pingpong -c -e' \
+    "ucx rc_mlx5,ud_mlx5 ${checks% fork}" \
     "openib 2 $checks" "ucx rc_verbs,ud_verbs $checks" "ucx ud_verbs $checks" \
     'openib 64 collectives=100'

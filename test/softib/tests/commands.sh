@@ -54,6 +54,8 @@ nothing_is_left_behind() {
         sh -c 'setsid sleep 60 & echo $! >orphan; echo "$SOFTIB_SOCKET" >socket; ibv_devinfo'
     is_gone "$(<orphan)"
     if grep "$(<socket)" /proc/net/unix; then return 1; fi
+    TMPDIR=$PWD/tmp softib run --provider mlx5 -- find tmp -name mlx5_0 >out
+    [ -s out ]
     rmdir tmp
     ends_with 1 env "SOFTIB_SOCKET=$(<socket)" softib stats
     grep 'it has ended' err
@@ -83,6 +85,7 @@ install_copy() {
     chmod 755 .
     install -D "$(command -v softib)" prefix/bin/softib
     install -D "$SOFTIB_LIBRARY" prefix/lib/softib/libsoftib.so
+    install "${SOFTIB_LIBRARY%.so}-mlx5.so" prefix/lib/softib
 }
 
 as_nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
@@ -93,6 +96,8 @@ installed_copy_needs_no_privilege() {
     [ "$(id -u)" != 0 ] || ! "${as_nobody[@]}" true || user=("${as_nobody[@]}")
     "${user[@]}" prefix/bin/softib run -- sh -c 'echo "$LD_PRELOAD"; ibv_devinfo' >out
     grep -x "$(realpath prefix/lib/softib/libsoftib.so)" out
+    grep PORT_ACTIVE out
+    "${user[@]}" prefix/bin/softib run --provider mlx5 -- ibv_devinfo -d mlx5_0 >out
     grep PORT_ACTIVE out
     rm -r prefix/lib
     ends_with 125 prefix/bin/softib run -- true
@@ -373,7 +378,33 @@ every_profile_runs() {
     for profile in $(softib profiles); do
         softib run --profile "$profile" -- ibv_devinfo -d softib0 >out
         grep PORT_ACTIVE out
+        softib run --profile "$profile" --provider mlx5 -- ibv_devinfo -d mlx5_0 >out
+        grep PORT_ACTIVE out
     done
+}
+
+list_connectx_devices() {
+    ibv_devices | awk 'NR > 2 {printf "%s ", $1}'
+}
+
+change_a_connectx() {
+    [ "$(list_connectx_devices)" = 'mlx5_0 mlx5_1 mlx5_2 ' ]
+    SOFTIB_HOST=1 ibv_devices | grep 'mlx5_0.*02f1b00000000400'
+    softib adapter 0/mlx5_1 lose
+    [ "$(list_connectx_devices)" = 'mlx5_0 mlx5_2 ' ]
+    [ "$(SOFTIB_HOST=1 list_connectx_devices)" = 'mlx5_0 mlx5_1 mlx5_2 ' ]
+    softib adapter 0/softib1 restore
+    softib pkey 0/mlx5_1:1 3 0x8005
+    [ "$(cat /sys/class/infiniband/mlx5_1/ports/1/pkeys/3)" = 0x8005 ]
+    refuses 'adapters mlx5_0 to mlx5_2' port 0/mlx5_3:1 down
+}
+
+connectx_follows_the_commands() {
+    inside --provider mlx5 --hosts 2 --adapters 3 -- change_a_connectx
+    ends_with 1 softib run --provider mlx5 --profile unopenable -- ibv_devinfo -d mlx5_locked
+    refuses 'softib|mlx5' run --provider mlx4 -- true
+    refuses 'no|yes' run --promise-order maybe -- true
+    refuses 'cannot promise order' run --profile unordered --promise-order yes -- true
 }
 
 serve_call "$@"
@@ -384,5 +415,6 @@ run_cases exit_status_is_the_commands signals_are_passed_on nothing_is_left_behi
     other_users_are_turned_away bad_options_are_explained bad_faults_are_explained \
     host_follows_the_rank commands_change_the_port commands_break_a_connection commands_reach_xrc \
     events_are_dropped_and_delayed stats_count_and_forget_the_dead chaos_reports_its_faults \
-    every_profile_runs open_mpi_sees_separate_hosts separate_hosts_need_no_privilege \
+    every_profile_runs connectx_follows_the_commands \
+    open_mpi_sees_separate_hosts separate_hosts_need_no_privilege \
     refused_namespaces_leave_one_host remote_shell_reaches_each_host

@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+enum { SOFT_ROCE_VENDOR = 0xffffff, MELLANOX_VENDOR = 0x02c9 };
+
 struct peer sender, receiver;
 static const char *device;
 
@@ -27,13 +29,22 @@ int close_peers(UNUSED void **state)
     return 0;
 }
 
-bool on_soft_roce(void)
+static uint32_t vendor(void)
 {
-    enum { SOFT_ROCE_VENDOR = 0xffffff };
     struct ibv_device_attr attr;
 
     require(ibv_query_device(sender.context, &attr) == 0);
-    return attr.vendor_id == SOFT_ROCE_VENDOR;
+    return attr.vendor_id;
+}
+
+bool on_soft_roce(void)
+{
+    return vendor() == SOFT_ROCE_VENDOR;
+}
+
+bool on_connectx(void)
+{
+    return vendor() == MELLANOX_VENDOR;
 }
 
 void settle(void)

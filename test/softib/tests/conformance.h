@@ -1,6 +1,7 @@
 /*
  * One suite for any verbs device, with two QPs on one port. It expects what an adapter does.
- * Where Soft-RoCE answers otherwise, the test holds it to that answer, and docs/softib.md says why.
+ * Where Soft-RoCE or libmlx5 answers otherwise, the test holds it to that answer, and
+ * docs/softib.md says why.
  */
 #ifndef SOFTIB_TESTS_CONFORMANCE_H
 #define SOFTIB_TESTS_CONFORMANCE_H
@@ -16,6 +17,7 @@ void connect_peers(struct peer_options options);
 int close_peers(void **state);
 
 bool on_soft_roce(void);
+bool on_connectx(void);
 /* Long enough for something that should not happen to have happened. */
 void settle(void);
 

@@ -76,7 +76,7 @@ TEST(send_is_refused_before_rts)
     struct ibv_send_wr wr = {.opcode = IBV_WR_SEND}, *bad = NULL;
 
     open_peers((struct peer_options){0});
-    assert_int_equal(ibv_post_send(sender.qp, &wr, &bad), EINVAL);
+    assert_int_equal(ibv_post_send(sender.qp, &wr, &bad), on_connectx() ? ENOMEM : EINVAL);
     assert_ptr_equal(bad, on_soft_roce() ? NULL : &wr);
 }
 
@@ -170,8 +170,9 @@ TEST(reset_erases_completions)
 TEST(overrun_is_an_error_of_the_cq)
 {
     connect_peers((struct peer_options){.cq_entries = 2, .depth = 32});
-    require(sender.cq->cqe < 31);
-    for (int i = 0; i <= sender.cq->cqe; i++)
+    require(sender.cq->cqe < 30);
+    /* libmlx5 makes a CQ one entry longer than it says. */
+    for (int i = 0; i <= sender.cq->cqe + on_connectx(); i++)
         post(&sender, work_for(&sender, &receiver, IBV_WR_RDMA_WRITE, 8));
     assert_ptr_equal(expect_event(&sender, IBV_EVENT_CQ_ERR).element.cq, sender.cq);
 }

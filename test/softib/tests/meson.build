@@ -61,6 +61,36 @@ foreach profile : ['modern', 'roce', 'unordered']
   )
 endforeach
 
+foreach profile : ['modern', 'roce']
+  test(
+    'softib-mlx5-conformance-' + profile,
+    softib,
+    args: ['run', '--provider', 'mlx5', '--profile', profile, '--', softib_conformance],
+    suite: 'softib',
+    timeout: 120,
+  )
+endforeach
+
+test(
+  'softib-mlx5',
+  softib,
+  args: [
+    'run',
+    '--provider',
+    'mlx5',
+    '--',
+    executable(
+      'mlx5_test',
+      'mlx5_test.c',
+      'real_time.c',
+      'remote.c',
+      dependencies: [softib_peer, dependency('libmlx5'), dependency('dl')],
+    ),
+  ],
+  suite: 'softib',
+  timeout: 120,
+)
+
 test(
   'softib-processes',
   softib,

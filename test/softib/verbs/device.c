@@ -4,9 +4,6 @@
 
 #include "handle.h"
 
-/* The place, after a host's adapters, of the device that will not open. */
-enum { LOCKED_DEVICE = MAX_ADAPTERS };
-
 struct device {
     struct ibv_device verbs;
     char provider_data[256]; /* libmlx5 reads here to see whether a device is its own */

@@ -43,8 +43,7 @@ static bool wait_for_event(int fd)
     return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, -1) >= 0 || errno == EINTR;
 }
 
-/* The QP, CQ or SRQ that an event is about, if any. */
-static struct object *subject_of(const struct ibv_async_event *event)
+struct object *verbs_event_subject(const struct ibv_async_event *event)
 {
     switch (event->event_type) {
     case IBV_EVENT_CQ_ERR:
@@ -69,7 +68,7 @@ static struct object *subject_of(const struct ibv_async_event *event)
 void softib_raise_event(struct ibv_context *context, const struct ibv_async_event *event)
 {
     LOCK_UNTIL_RETURN();
-    struct object *subject = subject_of(event);
+    struct object *subject = verbs_event_subject(event);
 
     if (subject)
         event_deliver(subject, event->event_type, 0);
@@ -117,7 +116,7 @@ static void acknowledge(const char *call, struct object *subject, unsigned count
 EXPORTED void ibv_ack_async_event(struct ibv_async_event *event)
 {
     LOCK_UNTIL_RETURN();
-    struct object *subject = subject_of(event);
+    struct object *subject = verbs_event_subject(event);
 
     if (subject)
         acknowledge("ibv_ack_async_event", subject, 1);

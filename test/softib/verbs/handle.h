@@ -13,6 +13,9 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
+/* The place, after a host's adapters, of the device that will not open. */
+enum { LOCKED_DEVICE = MAX_ADAPTERS };
+
 struct context_handle {
     ref_t ref;
     struct verbs_context verbs;
@@ -96,6 +99,9 @@ struct ibv_srq *verbs_create_srq_ex(struct ibv_context *context, struct ibv_srq_
 int verbs_get_srq_num(struct ibv_srq *verbs, uint32_t *number);
 struct ibv_qp *verbs_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init);
 struct ibv_qp *verbs_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr);
+
+/* The QP, CQ or SRQ that an event is about, if any. */
+struct object *verbs_event_subject(const struct ibv_async_event *event);
 
 /* Gives a new mailbox its eventfd, or destroys it and returns the error. */
 int mailbox_open(struct mailbox *mailbox, int *fd);
