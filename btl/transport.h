@@ -249,7 +249,7 @@ struct rail_stats {
 
 uint64_t stats_counter(const struct transport *transport, enum counter counter);
 /* Returns false if there is no such rail. */
-bool stats_rail(const struct transport *transport, unsigned rail, struct rail_stats *stats);
+bool stats_rail(const struct transport *transport, unsigned index, struct rail_stats *stats);
 /* Writes the line's name=value words. */
 void stats_format(const struct transport *transport, char *text, size_t size);
 

@@ -1,97 +1,58 @@
+/* A connection's life: opening and connecting, marking a fault, closing and draining. */
 #include "btl/conn/conn.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-#include "btl/conn/xrc_recv.h"
-#include "btl/conn/xrc_send.h"
-#include "btl/connect/handshake.h"
-#include "btl/connect/rdmacm/rdmacm.h"
-#include "btl/device/qp_reaper.h"
+#include "btl/conn/conn_post.h"
+#include "btl/conn/conn_qp.h"
 #include "btl/device/recv_queue.h"
-#include "btl/message/eager_ring.h"
 #include "btl/peer/path.h"
-#include "btl/rma/transfer.h"
+#include "btl/peer/schedule.h"
 
-enum { MAX_READS = 16, PSN_MASK = 0xffffff };
+enum { MAX_REMOTE_OP_ERRORS = 16 };
 
-/* A shared queue that belongs to an XRC domain serves no other queue pair. */
-static struct recv_queue *shared_queue(const struct adapter *adapter)
+void conn_table_init(struct transport *transport)
 {
-    return adapter->uses_xrc ? NULL : adapter->shared_receives;
+    struct conn_table *table = conns_of(transport);
+
+    table->key_mask = async_random(transport->base);
+    TAILQ_INIT(&table->draining);
+    idmap_init(&table->keys, UINT32_MAX);
 }
 
-/* On failure, `qp` may be left for the caller to destroy. */
-static bool create_qp(struct conn *conn, struct ibv_qp **qp)
+size_t conn_table_fini(struct transport *transport)
 {
-    struct adapter *adapter = conn->adapter;
-    struct recv_queue *shared = shared_queue(adapter);
-    struct ibv_qp_init_attr wanted = {
-        .qp_context = &conn->owner.mark,
-        .send_cq = adapter->cq,
-        .recv_cq = adapter->cq,
-        .srq = shared ? shared->srq : NULL,
-        .cap = {adapter->send_depth, shared ? 0 : adapter->receive_depth, 1, shared ? 0 : 1,
-                adapter->abilities.max_inline},
-        .qp_type = IBV_QPT_RC,
-    };
-
-    while (!(*qp = ibv_create_qp(adapter->pd, &wanted)))
-        if (!transport_reclaim(adapter->transport))
-            return false;
-    conn->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
-    errno = qp_init(*qp, conn->rail->number, conn->rail->port.pkey_index,
-                    adapter->abilities.attributes.atomic_cap != IBV_ATOMIC_NONE);
-    return errno == 0;
+    return idmap_fini(&conns_of(transport)->keys);
 }
 
-static bool create_queues(struct conn *conn)
+struct conn *conn_find(const struct endpoint *endpoint, uint32_t key_on_wire)
 {
-    struct adapter *adapter = conn->adapter;
+    struct conn *conn = conn_named(conns_of(endpoint->transport), key_on_wire);
 
-    if (path_local(conn->endpoint, &conn->path)->flags &
-        path_remote(conn->endpoint, &conn->path)->flags & RAIL_XRC)
-        return xrc_send_join(conn) && xrc_recv_create(conn);
-    if (!create_qp(conn, &conn->qp))
-        return false;
-    if (!adapter->abilities.is_iwarp || !endpoint_is_self(conn->endpoint))
-        conn->recv_qp = conn->qp;
-    else if (!create_qp(conn, &conn->recv_qp))
-        return false;
-    return shared_queue(adapter) || (conn->private_receives = recv_queue_open(adapter, conn));
+    return conn && conn->endpoint == endpoint ? conn : NULL;
 }
 
-/* Returns false if the channel's own queue pair lives on. */
-static bool destroy_queue_pairs(struct conn *conn)
+/* Returns false if a QP lives on. */
+static bool free_conn(struct conn *conn)
 {
-    /* First, as the kernel holds on to the queue pair of a call. */
-    if (conn->cm_conn)
-        rdmacm_release(conn->cm_conn);
-    if (conn->xrc.send_qp)
-        xrc_recv_release(conn);
-    else if (conn->recv_qp && conn->recv_qp != conn->qp)
-        qp_destroy(conn->recv_qp);
-    if (conn->xrc.send_qp)
-        xrc_send_leave(conn);
-    else if (conn->reap_later)
-        qp_reaper_add(conn->rail, conn->qp);
-    else if (conn->qp)
-        return qp_destroy(conn->qp);
-    return true;
-}
+    if (conn->queue)
+        LIST_REMOVE(conn, queue_entry);
 
-static void free_conn(struct conn *conn)
-{
+    bool is_gone = conn->type->destroy(conn);
     if (conn->private_receives)
         recv_queue_close(conn->private_receives);
-    idmap_remove(&conn->adapter->transport->conn_keys, conn->key);
+    buffers_put(&conn->copies);
+    idmap_remove(&conns_of(conn->adapter->transport)->keys, conn->key);
     free(conn);
+    return is_gone;
 }
 
 struct conn *conn_open(struct rail_pair *pair, struct endpoint *endpoint, const struct path *path)
 {
     struct transport *transport = endpoint->transport;
-    struct rail *rail = &transport->rails[path->local_rail];
+    struct rail *rail = rail_at(transport, path->local_rail);
+    bool is_xrc = path_local(endpoint, path)->flags & path_remote(endpoint, path)->flags & RAIL_XRC;
     struct conn *conn = adapter_start(rail->adapter)
                             ? aligned_alloc(CACHE_LINE, align_up(sizeof *conn, CACHE_LINE))
                             : NULL;
@@ -100,37 +61,34 @@ struct conn *conn_open(struct rail_pair *pair, struct endpoint *endpoint, const 
         return NULL;
     *conn = (struct conn){
         .rail = rail,
+        .type = is_xrc ? &xrc_conn_type : &rc_conn_type,
         .endpoint = endpoint,
         .adapter = rail->adapter,
-        .key = idmap_insert(&transport->conn_keys, conn),
-        .psn = async_random(transport->base) & PSN_MASK,
+        .key = idmap_insert(&conns_of(transport)->keys, conn),
         .mtu = rail->published->address.mtu,
         .max_reads = MIN(rail->adapter->abilities.attributes.max_qp_init_rd_atom, MAX_READS),
-        .slots = &conn->own_slots,
-        .alternate = &conn->own_alternate,
         .pair = pair,
         .path = *path};
-    STAILQ_INIT(&conn->frags);
+    STAILQ_INIT(&conn->rdma.frags);
     errno = ENOMEM;
-    if (!conn->key || !create_queues(conn)) {
+    if (!conn->key || !conn->type->open(conn)) {
         int error = errno;
 
-        destroy_queue_pairs(conn);
         free_conn(conn);
         errno = error;
         return NULL;
     }
     adapter_count_conn(conn->adapter, +1);
-    transport->counters[COUNTER_QUEUE_PAIRS] += !conn->xrc.send_qp;
     return conn;
 }
 
-static uint8_t reads_accepted(const struct conn *conn)
+void conn_limit_mtu(struct conn *conn, enum ibv_mtu mtu)
 {
-    return MIN(conn->adapter->abilities.attributes.max_qp_rd_atom, MAX_READS);
+    ASSERT(conn->state == CONN_OFFERED);
+    conn->mtu = MIN(conn->mtu, mtu);
 }
 
-static struct flush_address flush_mr_of(const struct adapter *adapter)
+static struct flush_address flush_address_of(const struct adapter *adapter)
 {
     const struct region *own = adapter->flush_mr;
 
@@ -142,36 +100,33 @@ static struct flush_address flush_mr_of(const struct adapter *adapter)
 struct conn_params conn_params_of(const struct conn *conn, uint32_t epoch)
 {
     struct conn_params params = {.epoch = epoch,
-                                 .key = conn->key ^ conn->adapter->transport->key_mask,
-                                 .qpn = conn->qp->qp_num,
-                                 .psn = conn->psn,
+                                 .key = conn->key ^ conns_of(conn->adapter->transport)->key_mask,
+                                 .qpn = conn->queue->qp->qp_num,
+                                 .psn = conn->queue->psn,
                                  .generation = conn->adapter->generation,
                                  .mtu = conn->mtu,
-                                 .max_reads = reads_accepted(conn),
-                                 .has_alternate = conn->own_alternate.is_loaded ||
-                                                  conn->own_alternate.is_proposed,
-                                 .alternate = conn->own_alternate.path,
-                                 .flush_mr = flush_mr_of(conn->adapter)};
+                                 .max_reads = reads_accepted(conn->adapter),
+                                 .flush_mr = flush_address_of(conn->adapter)};
 
-    if (conn->xrc.send_qp)
-        xrc_complete_params(conn, &params);
+    if (conn->type->add_params)
+        conn->type->add_params(conn, &params);
     return params;
 }
 
-struct qp_connect_attr conn_qp_attr(const struct conn *conn, const struct path *path,
-                                    const struct conn_params *peer)
+static void index_by_recv_qpn(struct conn *conn)
 {
-    return (struct qp_connect_attr){
-        .path = path_attributes(conn->endpoint, path),
-        .remote_qpn = peer->qpn,
-        .remote_psn = peer->psn,
-        .local_psn = conn->psn,
-        .mtu = MIN(conn->mtu, peer->mtu),
-        .reads_out = MIN(conn->max_reads, peer->max_reads),
-        .reads_in = reads_accepted(conn),
-        .timeout = conn->timeout,
-        .min_rnr_timer = conn->adapter->transport->config.min_rnr_timer,
-    };
+    struct conn_table *table = conns_of(conn->adapter->transport);
+
+    LIST_INSERT_HEAD(&table->by_recv_qpn[conn->recv_qp->qp_num % QPN_BUCKETS], conn, qpn_entry);
+}
+
+/* A shared QP would outlive the ring that it writes to. */
+static bool places_in_order(const struct conn *conn)
+{
+    uint32_t setting = conn->adapter->transport->config.rings;
+
+    return !conn->type->shares_qps &&
+           (setting == RINGS_AUTO ? qp_places_in_order(conn->queue->qp) : setting == RINGS_ON);
 }
 
 int conn_connect(struct conn *conn, const struct path *path, const struct conn_params *peer,
@@ -179,101 +134,165 @@ int conn_connect(struct conn *conn, const struct path *path, const struct conn_p
 {
     const struct endpoint *endpoint = conn->endpoint;
 
-    if (peer->is_xrc != (conn->xrc.send_qp != NULL))
+    ASSERT(conn->state == CONN_OFFERED && path->local_rail == conn->rail->index);
+    if (peer->is_xrc != (conn->type == &xrc_conn_type))
         return EPROTO;
     conn->path = *path;
     conn->timeout = timeout;
 
-    struct qp_connect_attr pair = conn_qp_attr(conn, path, peer);
-    int error = peer->is_xrc ? xrc_send_connect(conn, peer, &pair)
-                             : conn->rail->connector->connect(conn, &pair);
+    struct qp_connect_attr attr = conn_qp_attr(conn, path, peer);
+    int error = conn->type->connect(conn, peer, &attr);
     if (error)
         return error;
     conn->state = CONN_ACCEPTED;
-    conn->mtu = pair.mtu;
-    conn->max_reads = pair.reads_out;
+    conn->mtu = attr.mtu;
+    conn->max_reads = attr.reads_out;
     conn->peer_key = htole32(peer->key);
     conn->peer_flush_mr = peer->flush_mr;
     conn->peer_generation = peer->generation;
     conn->max_message =
         MIN(path_local(endpoint, path)->max_message, path_remote(endpoint, path)->max_message);
-    /* A trunk would outlive the ring that it writes to. */
-    conn->may_have_ring = !peer->is_xrc && ring_is_safe_on(conn);
-    conn_prepare_fast_path(conn);
+    conn->places_in_order = places_in_order(conn);
+    conn_set_remote_ring(conn, (struct remote_ring){0});
+    index_by_recv_qpn(conn);
     return 0;
 }
 
-void conn_prepare_fast_path(struct conn *conn)
+int conn_reconnect(struct conn *conn, const struct conn_params *peer)
+{
+    ASSERT(conn->state == CONN_ACCEPTED);
+
+    int error = conn->type->reconnect ? conn->type->reconnect(conn, peer) : 0;
+    LIST_REMOVE(conn, qpn_entry);
+    index_by_recv_qpn(conn);
+    return error;
+}
+
+void conn_set_ready(struct conn *conn, bool is_near, uint64_t held_until)
 {
     struct transport *transport = conn->adapter->transport;
-    uint32_t room = MIN(conn->max_inline, (uint32_t)SMALL_BUFFER_SIZE);
+    struct conn_table *table = conns_of(transport);
+    struct conn_set *set = conn_set_of(conn->endpoint);
 
-    if (conn->ring.slot_size)
-        room = MIN(room, conn->ring.slot_size);
-    conn->fast_payload = room < wire_length(1) || conn->xrc.send_qp
-                             ? 0
-                             : (room - sizeof(struct trailer)) & ~(WIRE_ALIGNMENT - 1);
-    conn->fast_request = (struct ibv_send_wr){
-        .wr_id = wr_id_make(WR_SEND, conn->key, 0),
-        .sg_list = &conn->fast_range,
-        .num_sge = 1,
-        .opcode = conn->ring.slot_size ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
-        .send_flags = IBV_SEND_INLINE,
-        .wr.rdma.rkey = conn->ring.rkey,
-    };
-    conn->fast_counter =
-        conn->ring.slot_size ? &transport->inline_ring_sends : &transport->counters[COUNTER_INLINE];
-    conn->endpoint->fast_sends_left = 0;
+    ASSERT(conn->state == CONN_ACCEPTED);
+    conn->state = CONN_READY;
+    conn->is_near = is_near;
+    conn->held_until = held_until;
+    SLIST_INSERT_HEAD(&set->ready, conn, ready_entry);
+    set->was_connected = true;
+    table->has_used_rc |= conn->type == &rc_conn_type;
+    table->has_used_xrc |= conn->type == &xrc_conn_type;
+    rail_count_conn(conn->rail, +1);
+    transport_count(transport, COUNTER_CONNECTIONS);
+    if (conn->connector_state)
+        conn->rail->connector->note_ready(conn);
 }
 
-static void stop_queue_pairs(struct conn *conn, bool was_connected)
+void conn_set_path(struct conn *conn, const struct path *path)
 {
-    /* Where the queue pair cannot be stopped, only destroying it is a fence. */
-    if (qp_enter(conn->qp, IBV_QPS_ERR) != 0 || conn->private_receives || !was_connected)
-        conn->destroy_at = 0;
-    else
-        conn->reap_later = conn->rail->port.is_ethernet;
-    if (conn->recv_qp != conn->qp)
-        qp_enter(conn->recv_qp, IBV_QPS_ERR);
+    struct rail *rail = rail_at(conn->adapter->transport, path->local_rail);
+
+    ASSERT(rail->adapter == conn->adapter);
+    if (conn->state == CONN_READY) {
+        rail_count_conn(conn->rail, -1);
+        rail_count_conn(rail, +1);
+    }
+    conn->rail = rail;
+    conn->path = conn->queue->path = *path;
 }
 
-void conn_close(struct conn *conn)
+void conn_fail_quietly(struct conn *conn)
 {
-    struct transport *transport = conn->adapter->transport;
-    bool was_connected = conn->state != CONN_OFFERED;
-
-    conn->state = CONN_DRAINING;
-    conn->owner.mark.ignore_errors = true;
-    conn->destroy_at = transport_now(transport) + DRAIN_LIMIT;
-    contact_of(conn->endpoint)->draining++;
-    TAILQ_INSERT_TAIL(&transport->draining, conn, draining_entry);
-    if (conn->xrc.send_qp)
-        xrc_send_start_leaving(conn);
-    else
-        stop_queue_pairs(conn, was_connected);
+    conn->has_failed = true;
+    conn->fast.length_limit = 0;
+    endpoint_schedule(conn->endpoint);
 }
 
-static void destroy(struct conn *conn)
+void conn_fail(struct conn *conn, const char *cause)
+{
+    if (!conn->has_failed) {
+        conn->fault = cause;
+        rail_suspect(conn->rail);
+        conn_fail_quietly(conn);
+    }
+    if (conn->type->note_fault)
+        conn->type->note_fault(conn);
+}
+
+void conn_complete_error(struct conn *conn, enum ibv_wc_status status)
 {
     struct endpoint *endpoint = conn->endpoint;
-    struct adapter *adapter = conn->adapter;
+    bool is_bug = status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_PROT_ERR ||
+                  status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_REM_ACCESS_ERR;
+    /* These should be bugs too, but Soft-RoCE gives one now and then on a busy healthy path. */
+    bool is_remote_op_error = status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR;
 
-    TAILQ_REMOVE(&adapter->transport->draining, conn, draining_entry);
-    if (!conn->xrc.send_qp)
-        adapter->transport->counters[COUNTER_QUEUE_PAIRS]--;
-    else if (conn->frag_count > 0)
-        repair_send_xrc_stop(conn);
-    /* Then only closing the adapter is a fence. */
-    if (!destroy_queue_pairs(conn))
-        adapter_fail(adapter, "a queue pair cannot be destroyed");
-    if (endpoint->ring && endpoint->ring->conn == conn)
-        ring_close(endpoint);
-    transfers_take_back(conn);
-    buffers_put(&conn->notes);
-    free_conn(conn);
-    adapter_count_conn(adapter, -1);
-    contact_of(endpoint)->draining--;
-    endpoint_schedule(endpoint);
+    if (conn->type->is_routine_error && conn->type->is_routine_error(status)) {
+        conn->type->note_fault(conn);
+        return;
+    }
+    if (is_bug ||
+        (is_remote_op_error && ++conn_set_of(endpoint)->remote_op_errors > MAX_REMOTE_OP_ERRORS))
+        endpoint_give_up(endpoint,
+                         "a request on %s failed with \"%s\", which no retry can mend. A buffer "
+                         "was freed or a window overrun while in use, or this is a bug of ours.",
+                         rail_name(conn->rail), ibv_wc_status_str(status));
+    if (status == IBV_WC_RETRY_EXC_ERR && conn->state == CONN_READY)
+        conn->timed_out_at = transport_now(endpoint->transport);
+    conn_fail(conn, ibv_wc_status_str(status));
+}
+
+void conns_complete_recv_error(struct adapter *adapter, const struct ibv_wc *wc)
+{
+    struct conn *conn;
+
+    LIST_FOREACH (conn, &conns_of(adapter->transport)->by_recv_qpn[wc->qp_num % QPN_BUCKETS],
+                  qpn_entry)
+        if (conn->adapter == adapter && conn->recv_qp->qp_num == wc->qp_num)
+            conn_complete_error(conn, wc->status);
+}
+
+void send_queue_fail(struct send_queue *queue, const char *cause)
+{
+    struct conn *conn, *chosen = LIST_FIRST(&queue->conns);
+
+    /* One connection takes the blame, so the user gets one notice for a shared QP. */
+    LIST_FOREACH (conn, &queue->conns, queue_entry)
+        if (conn->state == CONN_READY)
+            chosen = conn;
+    ASSERT(chosen);
+    conn_fail(chosen, cause);
+}
+
+void send_queue_note_last_wqe(struct send_queue *queue)
+{
+    struct conn *conn;
+
+    LIST_FOREACH (conn, &queue->conns, queue_entry)
+        conn->is_quiet = conn->recv_qp == queue->qp;
+}
+
+void conn_close(struct conn *conn, enum conn_buffers buffers)
+{
+    struct transport *transport = conn->adapter->transport;
+    struct conn_set *set = conn_set_of(conn->endpoint);
+    bool was_connected = conn->state != CONN_OFFERED;
+
+    ASSERT(conn->state != CONN_DRAINING);
+    if (conn->state == CONN_READY) {
+        SLIST_REMOVE(&set->ready, conn, conn, ready_entry);
+        rail_count_conn(conn->rail, -1);
+    }
+    if (was_connected)
+        LIST_REMOVE(conn, qpn_entry);
+    conn->state = CONN_DRAINING;
+    conn->has_failed = true;
+    conn->fast.length_limit = 0;
+    conn->drain_until = transport_now(transport) + DRAIN_LIMIT;
+    set->draining++;
+    set->draining_shared += conn->type->shares_qps;
+    TAILQ_INSERT_TAIL(&conns_of(transport)->draining, conn, draining_entry);
+    conn->type->close(conn, was_connected, buffers);
 }
 
 bool conns_mark_drained(struct adapter *adapter)
@@ -281,30 +300,27 @@ bool conns_mark_drained(struct adapter *adapter)
     struct conn *conn;
     bool any = false;
 
-    TAILQ_FOREACH (conn, &adapter->transport->draining, draining_entry) {
+    TAILQ_FOREACH (conn, &conns_of(adapter->transport)->draining, draining_entry) {
         if (conn->adapter != adapter)
             continue;
-
-        bool is_late = transport_now(adapter->transport) >= conn->destroy_at;
-        conn->is_drained = conn->xrc.send_qp ? xrc_send_may_leave(conn, is_late)
-                                             : is_late && !rdmacm_is_connecting(conn->cm_conn);
+        conn->is_drained =
+            conn->type->is_drained(conn, transport_now(adapter->transport) >= conn->drain_until);
         any |= conn->is_drained;
     }
     return any;
 }
 
-void conns_destroy_closed(struct adapter *adapter, bool all)
+void conn_destroy(struct conn *conn)
 {
-    for (struct conn *conn = TAILQ_FIRST(&adapter->transport->draining), *next; conn; conn = next) {
-        next = TAILQ_NEXT(conn, draining_entry);
-        if (conn->adapter == adapter && (all || conn->is_drained))
-            destroy(conn);
-    }
-}
+    struct adapter *adapter = conn->adapter;
+    struct conn_set *set = conn_set_of(conn->endpoint);
 
-struct conn *conn_find(const struct endpoint *endpoint, uint32_t key)
-{
-    struct conn *conn = conn_named(endpoint->transport, key);
-
-    return conn && conn->endpoint == endpoint ? conn : NULL;
+    ASSERT(conn->state == CONN_DRAINING && conn->rdma.count == 0);
+    TAILQ_REMOVE(&conns_of(adapter->transport)->draining, conn, draining_entry);
+    set->draining--;
+    set->draining_shared -= conn->type->shares_qps;
+    /* A QP that lives on could still place data. Closing its adapter is the only way to stop it. */
+    if (!free_conn(conn))
+        adapter_fail(adapter, "a queue pair cannot be destroyed");
+    adapter_count_conn(adapter, -1);
 }

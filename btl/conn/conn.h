@@ -1,22 +1,23 @@
 /*
- * A connection to a peer: a reliable queue pair of its own or, with XRC, a place on a trunk. A
- * fault ends it; its link makes the next.
+ * A connection to a peer, over RC or XRC. A fault ends it, and its rail pair gets a new one.
+ *
+ * A fault is only marked here, by conn_fail, which any code may call at any time. The marked
+ * connection takes no more work, and stays as it is until connect/repair.c closes it, from the run
+ * queue. So no post changes a connection under its caller.
  */
 #ifndef BTL_CONN_CONN_H
 #define BTL_CONN_CONN_H
 
-#include "btl/peer/endpoint.h"
-
-struct rail_pair;
-
-/* How long a closed channel waits for its last completions. Some devices never say that it has. */
-#define DRAIN_LIMIT (50 * MILLISECOND)
+#include "btl/conn/connector.h"
+#include "btl/conn/send_queue.h"
+#include "btl/device/post.h"
+#include "common/idmap.h"
 
 enum conn_state {
     CONN_OFFERED,  /* we have asked, and know nothing of the other end */
     CONN_ACCEPTED, /* connected, but the other end may not be yet */
     CONN_READY,
-    CONN_DRAINING, /* in error, until its completions have been polled */
+    CONN_DRAINING, /* closed, until its last CQEs have been polled */
 };
 
 /* The peer's eager ring, as we write to it. */
@@ -26,135 +27,219 @@ struct remote_ring {
     uint32_t rkey;
 };
 
-struct apm_state {
-    bool is_loaded, is_armed, is_proposed;
-    uint8_t arming_packets;
-    uint64_t migrated_at;
-    struct path path;
+/* What the inlined send needs beside the send queue. */
+struct fast_path {
+    /* Payloads shorter than this may take the fast path. Any other post, or a fault, zeroes it. */
+    uint32_t length_limit;
+    uint32_t open_limit; /* the value that conn_open_fast_path gives it */
+    struct buffer_pool *buffers;
+    uint64_t *counter;
+    struct prebuilt_wr wr;
 };
 
-/* Each count wraps. A slot is free once a later completion has been polled. */
-struct send_slots {
-    uint32_t posted, signaled, completed;
+STAILQ_HEAD(rdma_frag_list, rdma_frag);
+
+/* The RDMA under way on a connection. Only rma/ writes it. */
+struct rdma_queue {
+    struct rdma_frag_list frags;
+    uint32_t count, bytes;
 };
 
 struct conn {
-    /* The fast path changes only the addresses and the length in these. */
-    struct ibv_qp *qp;
     struct rail *rail;
-    uint64_t *fast_counter;
-    struct ibv_sge fast_range;
     struct remote_ring ring;
     __le32 peer_key;
-    uint32_t fast_payload; /* the longest that takes the fast path */
-    struct send_slots own_slots;
-    struct ibv_send_wr fast_request;
+    struct fast_path fast;
+    struct send_queue own_queue;
 
+    struct send_queue *queue; /* `own_queue`, or the one that XRC shares */
+    const struct conn_type *type;
     struct endpoint *endpoint;
     struct adapter *adapter;
     enum conn_state state;
     uint32_t key;
-    struct send_slots *slots; /* its own, or its trunk's */
-    uint32_t max_inline, max_message, peer_generation, psn;
-    uint8_t mtu, timeout, max_reads, small_receives;
-    bool may_have_ring, reap_later, is_drained;
-    struct rdma_frag_list frags;
-    uint32_t frag_count, frag_bytes;
-    struct send_buffer *notes; /* newest first; only where they cannot go inline */
+    bool has_failed;
+    bool places_in_order; /* so an eager ring is safe */
+    uint8_t mtu, timeout, max_reads;
+    uint8_t small_receives; /* counted by message/eager_ring.h */
+    uint32_t max_message, peer_generation, remote_srqn;
+    uint32_t last_posted, last_signaled; /* positions of this connection's own WRs */
+    struct recv_queue *private_receives;
+    struct rdma_queue rdma;
+    struct send_buffer *copies; /* of conn_post_copy, newest first */
+    uint64_t held_until;        /* its rail pair flapped: until then it is a last resort */
+    bool is_near;
 
     struct rail_pair *pair;
-    struct ibv_qp *recv_qp; /* `qp`, but for XRC, and for a process that calls itself on iWARP */
-    struct recv_queue *private_receives;
-    struct cm_conn *cm_conn; /* with rdma_cm */
+    struct path path;
+    struct ibv_qp
+        *recv_qp; /* the queue's QP, but for XRC, and for an iWARP process's own endpoint */
+    void *connector_state;
     struct flush_address peer_flush_mr;
     uint32_t reads, newest_completion; /* on iWARP: reads under way, and what has overtaken them */
-    struct qp_owner owner;
-    struct path path;
-    struct apm_state own_alternate, *alternate;
-    struct {
-        struct xrc_send_qp *send_qp; /* NULL without XRC */
-        LIST_ENTRY(conn) entry;
-        uint32_t peer_srq;
-        uint32_t last_posted, last_signaled; /* positions on the trunk */
-        bool loaded_recv_qp;                 /* we loaded its alternate path */
-        bool opened_recv_qp;                 /* another channel created it */
-        bool holds_buffers; /* closed with sends that the adapter may not have read */
-    } xrc;
-    uint64_t destroy_at;
+    const char *fault;                 /* for the user; NULL if the failure is no news */
+    uint64_t timed_out_at;
+    /* Closing: the deadline; the QP takes no more receives; the connection may be destroyed. */
+    uint64_t drain_until;
+    bool is_quiet, is_drained;
+    union {
+        struct {
+            bool reap_later;
+        } rc;
+        struct {
+            struct qp_owner recv_owner;
+            bool opened_recv_qp; /* another connection created that QP */
+            bool holds_buffers;  /* closed with sends that the adapter may not have read */
+        } xrc;
+    };
+    bool loaded_recv_qp; /* connect/apm.c has loaded an alternate path on a separate `recv_qp` */
+    LIST_ENTRY(conn) queue_entry, qpn_entry;
+    SLIST_ENTRY(conn) ready_entry;
     TAILQ_ENTRY(conn) draining_entry;
 };
 
+/* Which send buffers the adapter may still read for a connection that closes. */
+enum conn_buffers {
+    BUFFERS_NONE,
+    BUFFERS_UNACKED,  /* the peer's ACK will show that they have been read */
+    BUFFERS_REPLAYED, /* not even an ACK will: the peer may have had the messages before */
+};
+
+/* How RC and XRC differ. Functions of type int return 0 or an errno. */
+struct conn_type {
+    /*
+     * The send QP serves other peers too, and the receive QP is a separate one. So closing a
+     * connection stops no QP, and neither the fast path nor an eager ring can be used.
+     */
+    bool shares_qps;
+
+    /* Sets `queue` and `recv_qp`. Returns false with errno set; `destroy` follows either way. */
+    bool (*open)(struct conn *conn);
+    int (*connect)(struct conn *conn, const struct conn_params *peer, struct qp_connect_attr *attr);
+    void (*close)(struct conn *conn, bool was_connected, enum conn_buffers buffers);
+    /* Whether the closed connection will add no more CQEs. `is_late`: its deadline has passed. */
+    bool (*is_drained)(struct conn *conn, bool is_late);
+    /* Returns false if a QP lives on. */
+    bool (*destroy)(struct conn *conn);
+
+    /* The rest may be NULL. */
+    void (*add_params)(const struct conn *conn, struct conn_params *params);
+    /* The peer has repeated its REQUEST, perhaps with other details. */
+    int (*reconnect)(struct conn *conn, const struct conn_params *peer);
+    /* Whether the peer's ACCEPT was made without something that our next REQUEST will tell it. */
+    bool (*must_ask_again)(const struct conn *conn, const struct conn_params *peer);
+    void (*note_refusal)(struct conn *conn);
+    /* A fault was found on the connection, which may be closed already. */
+    void (*note_fault)(struct conn *conn);
+    /* Whether a CQE with this status comes in the normal course, and is no news to the user. */
+    bool (*is_routine_error)(enum ibv_wc_status status);
+    /* What must be sent, beside QP_STOP, before RDMA that did not finish may be replayed. */
+    void (*describe_stop)(const struct conn *conn, struct control *stop);
+};
+
+extern const struct conn_type rc_conn_type, xrc_conn_type;
+
+enum { QPN_BUCKETS = 1024 };
+
+struct conn_table {
+    uint32_t key_mask; /* random, and laid over the keys that peers are given */
+    bool has_used_rc, has_used_xrc;
+    TAILQ_HEAD(, conn) draining;
+    LIST_HEAD(, xrc_send_qp) xrc_send_qps;
+    struct idmap keys;
+    LIST_HEAD(, conn) by_recv_qpn[QPN_BUCKETS];
+};
+
+/* An endpoint's part. */
+struct conn_set {
+    SLIST_HEAD(, conn) ready;           /* some may have failed: see conn_is_usable */
+    uint16_t draining, draining_shared; /* closed connections, and those of them on a shared QP */
+    uint16_t remote_op_errors;          /* since RDMA last succeeded */
+    bool was_connected;
+};
+
+static inline struct conn_table *conns_of(const struct transport *transport)
+{
+    return transport->layers.conns;
+}
+
+static inline struct conn_set *conn_set_of(const struct endpoint *endpoint)
+{
+    return endpoint_part(endpoint, PART_CONNS);
+}
+
+void conn_table_init(struct transport *transport);
+/* Returns how many keys leaked. */
+size_t conn_table_fini(struct transport *transport);
+
+/* Making a connection */
+
 /* Returns NULL with errno set. */
 struct conn *conn_open(struct rail_pair *pair, struct endpoint *endpoint, const struct path *path);
+/* Before the connection is connected. */
+void conn_limit_mtu(struct conn *conn, enum ibv_mtu mtu);
 struct conn_params conn_params_of(const struct conn *conn, uint32_t epoch);
-/* What a queue pair of the channel's is connected with, to reach the peer's over `path`. */
-struct qp_connect_attr conn_qp_attr(const struct conn *conn, const struct path *path,
-                                    const struct conn_params *peer);
-/* Connects to the other end's queue pair over `path`, whose local rail is the channel's.
- * Returns 0 or an errno. */
+/* Both return 0 or an errno. The local rail of `path` is the connection's. */
 int conn_connect(struct conn *conn, const struct path *path, const struct conn_params *peer,
                  uint8_t timeout);
-/* After this nothing more is sent or placed. The chores destroy it. */
-void conn_close(struct conn *conn);
-/* Marks the closed channels that will add no more completions, and returns whether any is. */
+int conn_reconnect(struct conn *conn, const struct conn_params *peer);
+void conn_set_ready(struct conn *conn, bool is_near, uint64_t held_until);
+/* APM has moved the connection. */
+void conn_set_path(struct conn *conn, const struct path *path);
+
+/* Ending one */
+
+/* Marks a fault. Any number of calls make one repair. `cause` outlives the connection. */
+void conn_fail(struct conn *conn, const char *cause);
+/* The same, where the fault is no news to the user and says nothing about our port. */
+void conn_fail_quietly(struct conn *conn);
+/* For a CQE with an error. */
+void conn_complete_error(struct conn *conn, enum ibv_wc_status status);
+/* For the CQE of a receive on an SRQ, where only its QPN says whose the error is. */
+void conns_complete_recv_error(struct adapter *adapter, const struct ibv_wc *wc);
+/* For an async event that says that the QP is in error. */
+void send_queue_fail(struct send_queue *queue, const char *cause);
+/* For the event that says that the QP will take no more receives from the SRQ. */
+void send_queue_note_last_wqe(struct send_queue *queue);
+
+/* After this, nothing more is sent on the connection or placed through it. */
+void conn_close(struct conn *conn, enum conn_buffers buffers);
+/* Marks the adapter's closed connections that will add no more CQEs. Returns whether there is any.
+ */
 bool conns_mark_drained(struct adapter *adapter);
-/* Those marked, or all. Destroying erases completions, so the caller has polled them first. */
-void conns_destroy_closed(struct adapter *adapter, bool all);
-/* Our channel that the peer names, or NULL. */
-struct conn *conn_find(const struct endpoint *endpoint, uint32_t key);
+/* Destroying a QP erases its CQEs, so the caller has polled them. Its RDMA and ring are gone. */
+void conn_destroy(struct conn *conn);
 
-/* With XRC, a message for a rank that has left can reach another, where its key must fit nothing.
+/* Finding one */
+
+/* With XRC, a message for a rank that has left can reach another. The mask keeps it from fitting.
  */
-static inline struct conn *conn_named(struct transport *transport, uint32_t key_on_wire)
+static inline struct conn *conn_named(struct conn_table *table, uint32_t key_on_wire)
 {
-    return idmap_find(&transport->conn_keys, key_on_wire ^ transport->key_mask);
+    return idmap_find(&table->keys, key_on_wire ^ table->key_mask);
 }
 
-/* After the ring has changed. */
-void conn_prepare_fast_path(struct conn *conn);
-/* There is a free slot. A failure is handled as a fault of the link before this returns. */
-void conn_post(struct conn *conn, struct ibv_send_wr *request);
-void conn_post_failed(struct conn *conn);
-/* Its completion shows that the writes before it are in the peer's memory. */
-void conn_post_flush_read(struct conn *conn, uint64_t address, uint32_t rkey);
-/* After a signalled request: the position whose completion shows that the peer has it. */
-uint32_t conn_flush_writes(struct conn *conn);
-/* Returns false if there is no room for it just now. */
-bool send_unsequenced(struct conn *conn, const struct control *note, bool signaled);
-void conn_complete_send(struct conn *conn, const struct ibv_wc *wc);
+/* Our connection that the peer names, or NULL. */
+struct conn *conn_find(const struct endpoint *endpoint, uint32_t key_on_wire);
 
-static inline uint32_t conn_free_slots(const struct conn *conn)
+static inline bool conn_is_usable(const struct conn *conn)
 {
-    return conn->adapter->send_depth - (conn->slots->posted - conn->slots->completed);
+    return conn->state == CONN_READY && !conn->has_failed;
 }
 
-/* Whether something may be waiting for slots: a put can need two. */
-static inline bool conn_is_crowded(const struct conn *conn)
+static inline bool conn_is_held(const struct conn *conn)
 {
-    return conn_free_slots(conn) <= 1;
+    return conn->held_until && transport_now(conn->adapter->transport) < conn->held_until;
 }
 
-/*
- * Whether there is room for a request and for channel_prove_delivery. Soft-iWARP answers no read
- * while one of its own waits for its turn, so two ends with too many would wait for ever.
- */
-static inline bool conn_can_flush(const struct conn *conn)
+static inline void conn_set_connector_state(struct conn *conn, void *state)
 {
-    return conn->adapter->abilities.is_iwarp
-               ? conn_free_slots(conn) > 1 && conn->reads < conn->max_reads
-               : conn_free_slots(conn) > 0;
+    conn->connector_state = state;
 }
 
-/* How many more requests may go unsignalled. So a full queue always has a completion coming. */
-static inline uint32_t conn_unsignaled_left(const struct conn *conn)
+static inline void conn_note_rdma_success(const struct conn *conn)
 {
-    return (conn->adapter->send_depth - 1) / 2 - (conn->slots->posted - conn->slots->signaled);
-}
-
-/* `position` is what `posted` was just after the request. */
-static inline bool conn_has_completed(const struct conn *conn, uint32_t position)
-{
-    return (int32_t)(conn->slots->completed - position) >= 0;
+    conn_set_of(conn->endpoint)->remote_op_errors = 0;
 }
 
 #endif

@@ -1,124 +1,176 @@
-/* A channel's send queue: posting requests, and what their completions set free. */
+#include "btl/conn/conn_post.h"
+
 #include <string.h>
 
-#include "btl/conn/xrc_send.h"
-#include "btl/connect/handshake.h"
-#include "btl/rma/transfer.h"
+#include "btl/core/wr_id.h"
+#include "btl/peer/schedule.h"
 
 void conn_post_failed(struct conn *conn)
 {
+    conn->queue->is_broken = true;
     conn_fail(conn, "the send queue refused a request");
 }
 
-void conn_post(struct conn *conn, struct ibv_send_wr *request)
+static ALWAYS_INLINE struct wr_head take_slot(struct conn *conn, struct ibv_sge local,
+                                              unsigned flags)
 {
-    struct ibv_send_wr *bad;
+    struct send_queue *queue = conn->queue;
 
-    if (conn_unsignaled_left(conn) == 0)
-        request->send_flags |= IBV_SEND_SIGNALED;
-    request->wr_id = wr_id_make(WR_SEND, conn->key, ++conn->slots->posted);
-    request->qp_type.xrc.remote_srqn = conn->xrc.peer_srq;
-    conn->xrc.last_posted = conn->slots->posted;
-    if (request->send_flags & IBV_SEND_SIGNALED)
-        conn->xrc.last_signaled = conn->slots->signaled = conn->slots->posted;
-    conn->reads += request->opcode == IBV_WR_RDMA_READ && conn->adapter->abilities.is_iwarp;
-    conn->rail->bytes += request->sg_list->length;
-    /* The budget counted on this slot. */
-    conn->endpoint->fast_sends_left = 0;
-    if (ibv_post_send(conn->qp, request, &bad) != 0)
+    ASSERT(conn->state != CONN_OFFERED && send_queue_free_slots(queue) > 0);
+    ASSERT(!(flags & IBV_SEND_INLINE) || local.length <= queue->max_inline);
+    if (send_queue_unsignaled_left(queue) == 0)
+        flags |= IBV_SEND_SIGNALED;
+    conn->last_posted = ++queue->posted;
+    if (flags & IBV_SEND_SIGNALED)
+        conn->last_signaled = queue->signaled = queue->posted;
+    rail_count_bytes(conn->rail, local.length);
+    /* The fast path had counted on this slot. */
+    conn->fast.length_limit = 0;
+    return (struct wr_head){queue->qp, wr_id_make(WR_SEND, conn->key, queue->posted), local, flags,
+                            conn->remote_srqn};
+}
+
+void conn_post_send(struct conn *conn, struct ibv_sge local, unsigned flags)
+{
+    struct wr_head head = take_slot(conn, local, flags);
+
+    if (conn->queue->is_broken || post_send(&head) != 0)
         conn_post_failed(conn);
 }
 
-void conn_post_flush_read(struct conn *conn, uint64_t address, uint32_t rkey)
+void conn_post_rdma(struct conn *conn, enum ibv_wr_opcode opcode, struct ibv_sge local,
+                    struct wr_remote remote, unsigned flags)
 {
-    const struct region *own = conn->adapter->flush_mr;
-    struct ibv_sge byte = {(uintptr_t)own->address + 1, 1, own->mrs[conn->adapter->index]->lkey};
-    struct ibv_send_wr read = {.sg_list = &byte,
-                               .num_sge = 1,
-                               .opcode = IBV_WR_RDMA_READ,
-                               .send_flags = IBV_SEND_SIGNALED,
-                               .wr.rdma = {address, rkey}};
+    struct wr_head head = take_slot(conn, local, flags);
 
-    conn_post(conn, &read);
+    conn->reads += opcode == IBV_WR_RDMA_READ && conn->adapter->abilities.is_iwarp;
+    if (conn->queue->is_broken || post_rdma(&head, opcode, remote) != 0)
+        conn_post_failed(conn);
 }
 
-/*
- * On iWARP a completion means only that the request has left. A read's follows the peer's answer.
- * It is of one byte, as a busy Soft-iWARP answers an empty read with another request's buffer.
- */
-uint32_t conn_flush_writes(struct conn *conn)
+void conn_post_atomic(struct conn *conn, struct ibv_sge result, const struct wr_atomic *atomic)
 {
-    if (conn->adapter->abilities.is_iwarp)
-        conn_post_flush_read(conn, conn->peer_flush_mr.address, conn->peer_flush_mr.key);
-    return conn->slots->posted;
+    struct wr_head head = take_slot(conn, result, IBV_SEND_SIGNALED);
+
+    if (conn->queue->is_broken || post_atomic(&head, atomic) != 0)
+        conn_post_failed(conn);
 }
 
-bool send_unsequenced(struct conn *conn, const struct control *note, bool signaled)
+bool conn_post_copy(struct conn *conn, const void *bytes, uint32_t length, unsigned flags)
 {
-    struct endpoint *endpoint = conn->endpoint;
-    struct transport *transport = endpoint->transport;
-    _Alignas(WIRE_ALIGNMENT) uint8_t bytes[WIRE_MAX_CONTROL + sizeof(struct trailer)] = {0};
-    size_t length = wire_encode_control(note, bytes);
-    struct ibv_sge range = {(uintptr_t)bytes, wire_length(length), 0};
-    struct ibv_send_wr request = {.sg_list = &range,
-                                  .num_sge = 1,
-                                  .opcode = IBV_WR_SEND,
-                                  .send_flags =
-                                      IBV_SEND_INLINE | (signaled ? IBV_SEND_SIGNALED : 0)};
-    const struct trailer trailer = {.conn = conn->peer_key,
-                                    .sequence = htole32(endpoint->next_sequence),
-                                    .ack = htole32(endpoint->expected),
-                                    .length = htole16(length),
-                                    .tag = note->type,
-                                    .kind = MESSAGE_UNSEQUENCED};
+    struct transport *transport = conn->adapter->transport;
 
-    if (conn->state != CONN_READY || conn_free_slots(conn) == 0)
+    ASSERT(length <= SMALL_BUFFER_SIZE);
+    if (!conn_is_usable(conn) || conn_free_slots(conn) == 0)
         return false;
-    memcpy(bytes + range.length - sizeof trailer, &trailer, sizeof trailer);
-    if (range.length > conn->max_inline) {
-        struct send_buffer *buffer = buffer_get(transport, &transport->small_buffers);
-
-        if (!buffer)
-            return false;
-        range.addr = (uintptr_t)memcpy(buffer->data, bytes, range.length);
-        range.lkey = buffer->region->mrs[conn->adapter->index]->lkey;
-        request.send_flags = IBV_SEND_SIGNALED;
-        buffer->position = conn->slots->posted + 1;
-        buffer->next = conn->notes;
-        conn->notes = buffer;
+    if (length <= conn->queue->max_inline) {
+        conn_post_send(conn, (struct ibv_sge){(uintptr_t)bytes, length, 0},
+                       flags | IBV_SEND_INLINE);
+        return true;
     }
-    conn_post(conn, &request);
+
+    struct send_buffer *copy = buffer_get(transport, &devices_of(transport)->small_buffers);
+    if (!copy)
+        return false;
+    memcpy(copy->data, bytes, length);
+    conn_post_send(conn, region_sge(copy->region, conn->adapter, copy->data, length),
+                   IBV_SEND_SIGNALED);
+    copy->position = conn->last_posted;
+    copy->next = conn->copies;
+    conn->copies = copy;
     return true;
 }
 
-/* Soft-iWARP completes a request as it leaves, ahead of earlier reads that await their answers. */
+void conn_post_empty_write(struct conn *conn)
+{
+    conn_post_rdma(conn, IBV_WR_RDMA_WRITE, (struct ibv_sge){0}, (struct wr_remote){0},
+                   IBV_SEND_SIGNALED);
+}
+
+void conn_post_flush_read(struct conn *conn, struct wr_remote byte)
+{
+    const struct region *own = conn->adapter->flush_mr;
+
+    conn_post_rdma(conn, IBV_WR_RDMA_READ,
+                   region_sge(own, conn->adapter, (char *)own->address + 1, 1), byte,
+                   IBV_SEND_SIGNALED);
+}
+
+/*
+ * On iWARP, a send's or write's CQE means only that the WR has left; a read's follows the peer's
+ * answer. The read is of one byte: a busy Soft-iWARP answers an empty one with another WR's buffer.
+ */
+uint32_t conn_flush_writes(struct conn *conn)
+{
+    ASSERT(conn->last_signaled == conn->last_posted);
+    if (conn->adapter->abilities.is_iwarp)
+        conn_post_flush_read(
+            conn, (struct wr_remote){conn->peer_flush_mr.address, conn->peer_flush_mr.key});
+    return conn->last_posted;
+}
+
+/* Soft-iWARP completes a WR as it leaves, ahead of earlier reads that await their answers. */
 static uint32_t completed_in_order(struct conn *conn, uint32_t position, bool is_read)
 {
-    if ((int32_t)(position - conn->newest_completion) > 0)
+    if (sequence_is_after(position, conn->newest_completion))
         conn->newest_completion = position;
     conn->reads -= is_read;
     if (conn->reads == 0)
         return conn->newest_completion;
-    return is_read ? position : conn->slots->completed;
+    return is_read ? position : conn->queue->completed;
+}
+
+/* Any peer on a full queue may be waiting for the slots that one peer's CQE sets free. */
+static void wake_all(const struct send_queue *queue)
+{
+    struct conn *conn;
+
+    LIST_FOREACH (conn, &queue->conns, queue_entry)
+        endpoint_schedule(conn->endpoint);
 }
 
 void conn_complete_send(struct conn *conn, const struct ibv_wc *wc)
 {
-    struct endpoint *endpoint = conn->endpoint;
-    struct send_buffer **note = &conn->notes;
-    uint32_t position = conn->slots->completed +
-                        ((wr_id_index(wc->wr_id) - conn->slots->completed) & WR_INDEX_MASK);
+    struct send_queue *queue = conn->queue;
+    struct send_buffer **copy = &conn->copies;
+    uint32_t position =
+        queue->completed + ((wr_id_index(wc->wr_id) - queue->completed) & WR_INDEX_MASK);
 
-    if (conn->xrc.send_qp && conn_is_crowded(conn))
-        xrc_send_wake(conn->xrc.send_qp);
+    if (send_queue_is_crowded(queue))
+        wake_all(queue);
     if (conn->adapter->abilities.is_iwarp)
         position = completed_in_order(conn, position, wc->opcode == IBV_WC_RDMA_READ);
-    conn->slots->completed = position;
-    while (*note && !conn_has_completed(conn, (*note)->position))
-        note = &(*note)->next;
-    buffers_put(note);
-    if (conn->frag_count > 0)
-        transfers_complete(conn);
-    if (endpoint->stalled || !STAILQ_EMPTY(&backlog_of(endpoint)->waiting))
-        endpoint_schedule(endpoint);
+    ASSERT(!sequence_is_after(position, queue->posted));
+    queue->completed = position;
+    while (*copy && !conn_has_completed(conn, (*copy)->position))
+        copy = &(*copy)->next;
+    buffers_put(copy);
+}
+
+void conn_set_remote_ring(struct conn *conn, struct remote_ring ring)
+{
+    struct transport *transport = conn->adapter->transport;
+    struct fast_path *fast = &conn->fast;
+    uint32_t room = MIN(conn->queue->max_inline, (uint32_t)SMALL_BUFFER_SIZE);
+
+    conn->ring = ring;
+    if (ring.slot_size)
+        room = MIN(room, ring.slot_size);
+    fast->length_limit = 0;
+    fast->open_limit = room < wire_length(1) || conn->type->shares_qps
+                           ? 0
+                           : ((room - sizeof(struct trailer)) & ~(WIRE_ALIGNMENT - 1)) + 1;
+    fast->buffers = &devices_of(transport)->small_buffers;
+    fast->counter =
+        ring.slot_size ? &transport->fast_ring_sends : &transport->counters[COUNTER_INLINE];
+    prebuilt_wr_init(&fast->wr, wr_id_make(WR_SEND, conn->key, 0),
+                     ring.slot_size ? IBV_WR_RDMA_WRITE : IBV_WR_SEND, ring.rkey);
+}
+
+uint32_t conn_open_fast_path(struct conn *conn)
+{
+    if (conn->has_failed || conn->fast.open_limit == 0)
+        return 0;
+    conn->fast.length_limit = conn->fast.open_limit;
+    return MIN(conn_free_slots(conn), send_queue_unsignaled_left(conn->queue));
 }

@@ -3,19 +3,33 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "btl/conn/conn_post.h"
+#include "btl/conn/conn_qp.h"
 #include "btl/conn/xrc_recv.h"
-#include "btl/connect/path_search.h"
 #include "btl/device/recv_queue.h"
-#include "btl/peer/path.h"
 
-#define WATCH_INTERVAL (500 * MILLISECOND)
-enum { MOST_STUCK_ROUNDS = 4 };
-
-static bool create_qp(struct xrc_send_qp *send_qp, const struct rail *rail)
+static struct xrc_send_qp *send_qp_of(const struct conn *conn)
 {
-    struct adapter *adapter = send_qp->adapter;
+    return CONTAINER_OF(conn->queue, struct xrc_send_qp, queue);
+}
+
+static struct ibv_qp *create_with_most_inline(const struct adapter *adapter,
+                                              struct ibv_qp_init_attr_ex *wanted)
+{
+    struct ibv_qp *qp;
+
+    /* The header that XRC adds can leave less room than the probe of the device found. */
+    while (!(qp = ibv_create_qp_ex(adapter->context, wanted)) && errno == EINVAL &&
+           wanted->cap.max_inline_data > 0)
+        wanted->cap.max_inline_data /= 2;
+    return qp;
+}
+
+static bool create_qp(struct send_queue *queue, const struct conn *conn)
+{
+    struct adapter *adapter = conn->adapter;
     struct ibv_qp_init_attr_ex wanted = {
-        .qp_context = &send_qp->owner.mark,
+        .qp_context = &queue->owner.mark,
         .send_cq = adapter->cq,
         .cap = {.max_send_wr = adapter->send_depth,
                 .max_send_sge = 1,
@@ -25,25 +39,21 @@ static bool create_qp(struct xrc_send_qp *send_qp, const struct rail *rail)
         .pd = adapter->pd,
     };
 
-    while (!(send_qp->qp = ibv_create_qp_ex(adapter->context, &wanted))) {
-        /* The header that XRC adds can leave less room than the probe found. */
-        if (errno == EINVAL && wanted.cap.max_inline_data > 0)
-            wanted.cap.max_inline_data /= 2;
-        else if (!transport_reclaim(adapter->transport))
-            return false;
-    }
-    send_qp->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
-    errno = qp_init(send_qp->qp, rail->number, rail->port.pkey_index, false);
+    queue->qp = CREATE_RECLAIMING(adapter->transport, create_with_most_inline(adapter, &wanted));
+    if (!queue->qp)
+        return false;
+    queue->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
+    errno = conn_init_qp(conn, queue->qp, false);
     return errno == 0;
 }
 
-static void free_xrc_send(struct xrc_send_qp *send_qp)
+static void free_send_qp(struct xrc_send_qp *send_qp)
 {
     int error = errno;
 
-    if (send_qp->qp)
-        qp_destroy(send_qp->qp);
-    send_qp->adapter->transport->counters[COUNTER_QUEUE_PAIRS]--;
+    if (send_qp->queue.qp)
+        qp_destroy(send_qp->queue.qp);
+    transport_count_qps(send_qp->adapter->transport, -1);
     LIST_REMOVE(send_qp, entry);
     free(send_qp);
     errno = error;
@@ -52,210 +62,176 @@ static void free_xrc_send(struct xrc_send_qp *send_qp)
 static struct xrc_send_qp *find_or_create(const struct conn *conn)
 {
     struct adapter *adapter = conn->adapter;
-    uint64_t domain = peer_of(conn->endpoint)->address->domain;
+    struct conn_table *table = conns_of(adapter->transport);
+    uint64_t domain = conn->endpoint->address->domain;
     struct xrc_send_qp *send_qp;
 
-    LIST_FOREACH (send_qp, &adapter->xrc_send_qps, entry)
-        if (!send_qp->is_closed && send_qp->domain == domain &&
+    LIST_FOREACH (send_qp, &table->xrc_send_qps, entry)
+        if (send_qp->state == XRC_SEND_OPEN && send_qp->domain == domain &&
             path_equal(&send_qp->home, &conn->path))
             return send_qp;
     if (!(send_qp = malloc(sizeof *send_qp)))
         return NULL;
-    *send_qp = (struct xrc_send_qp){.owner.kind = OWNER_XRC_SEND,
-                                    .adapter = adapter,
-                                    .domain = domain,
-                                    .home = conn->path,
-                                    .psn = conn->psn};
-    LIST_INSERT_HEAD(&adapter->xrc_send_qps, send_qp, entry);
-    adapter->transport->counters[COUNTER_QUEUE_PAIRS]++;
-    if (create_qp(send_qp, conn->rail))
+    *send_qp = (struct xrc_send_qp){.adapter = adapter, .domain = domain, .home = conn->path};
+    send_queue_init(&send_qp->queue, adapter);
+    LIST_INSERT_HEAD(&table->xrc_send_qps, send_qp, entry);
+    transport_count_qps(adapter->transport, +1);
+    if (create_qp(&send_qp->queue, conn))
         return send_qp;
-    free_xrc_send(send_qp);
+    free_send_qp(send_qp);
     return NULL;
 }
 
-bool xrc_send_join(struct conn *conn)
+static bool xrc_open(struct conn *conn)
 {
     struct xrc_send_qp *send_qp = find_or_create(conn);
 
     if (!send_qp)
         return false;
-    LIST_INSERT_HEAD(&send_qp->conns, conn, xrc.entry);
-    conn->xrc.send_qp = send_qp;
-    conn->xrc.last_posted = conn->xrc.last_signaled = send_qp->slots.completed;
-    conn->qp = send_qp->qp;
-    conn->psn = send_qp->psn;
-    conn->max_inline = send_qp->max_inline;
-    conn->slots = &send_qp->slots;
-    conn->alternate = &send_qp->alternate;
-    return true;
+    conn_join_queue(conn, &send_qp->queue);
+    return xrc_recv_create(conn);
 }
 
-void xrc_complete_params(const struct conn *conn, struct conn_params *params)
+static void xrc_add_params(const struct conn *conn, struct conn_params *params)
 {
     params->is_xrc = true;
-    params->xrc.srq = conn->adapter->shared_receives->number;
-    params->xrc.recv_qp = conn->recv_qp->qp_num;
-    params->xrc.remote_recv_qpn = conn->xrc.send_qp->remote_recv_qpn;
-    params->xrc.path = conn->xrc.send_qp->path;
-}
-
-int xrc_send_connect(struct conn *conn, const struct conn_params *peer,
-                     struct qp_connect_attr *pair)
-{
-    struct xrc_send_qp *send_qp = conn->xrc.send_qp;
-    int error = send_qp->is_stopped ? ECONNRESET : xrc_recv_connect(conn, peer);
-
-    if (!error && !send_qp->remote_recv_qpn) {
-        pair->remote_qpn = peer->xrc.recv_qp;
-        if ((error = qp_connect(send_qp->qp, pair)))
-            xrc_send_stop(send_qp);
-        send_qp->remote_recv_qpn = peer->xrc.recv_qp;
-        send_qp->path = conn->path;
-    }
-    /* No refusal will come from ourselves to say that the target is gone. */
-    send_qp->is_closed |= error && endpoint_is_self(conn->endpoint);
-    if (error)
-        return error;
-    conn->xrc.peer_srq = peer->xrc.srq;
-    conn->path = send_qp->path;
-    conn->rail = &conn->adapter->transport->rails[send_qp->path.local_rail];
-    return 0;
-}
-
-void xrc_send_wake(struct xrc_send_qp *send_qp)
-{
-    struct conn *conn;
-
-    LIST_FOREACH (conn, &send_qp->conns, xrc.entry)
-        endpoint_schedule(conn->endpoint);
+    params->xrc.srq = conn->adapter->shared_receives->srqn;
+    params->xrc.recv_qpn = conn->recv_qp->qp_num;
+    params->xrc.remote_recv_qpn = send_qp_of(conn)->remote_recv_qpn;
+    params->xrc.path = conn->queue->path;
 }
 
 void xrc_send_stop(struct xrc_send_qp *send_qp)
 {
-    if (send_qp->is_halted)
+    struct conn *conn;
+
+    if (send_qp->state == XRC_SEND_STOPPED)
         return;
-    send_qp->owner.mark.ignore_errors = send_qp->is_closed = send_qp->is_stopped = true;
-    send_qp->is_halted = qp_enter(send_qp->qp, IBV_QPS_ERR) == 0;
-    xrc_send_wake(send_qp);
+    send_qp->queue.owner.mark.ignore_errors = true;
+    send_qp->state =
+        qp_enter(send_qp->queue.qp, IBV_QPS_ERR) == 0 ? XRC_SEND_STOPPED : XRC_SEND_STOPPING;
+    LIST_FOREACH (conn, &send_qp->queue.conns, queue_entry)
+        conn_fail_quietly(conn);
 }
 
-struct conn *xrc_send_leader(struct xrc_send_qp *send_qp)
+static void xrc_note_fault(struct conn *conn)
 {
-    for (struct conn *conn = LIST_FIRST(&send_qp->conns); conn && !send_qp->leader;
-         conn = LIST_NEXT(conn, xrc.entry))
-        if (conn->state == CONN_READY)
-            send_qp->leader = conn;
-    return send_qp->leader;
+    xrc_send_stop(send_qp_of(conn));
 }
 
-/* A channel can be idle for so long that its positions wrap, so this is not a comparison. */
-static bool is_outstanding(const struct xrc_send_qp *send_qp, uint32_t position)
+/* The peer's receive QP may be gone, and then the next connection would be refused too. */
+static void xrc_note_refusal(struct conn *conn)
 {
-    return send_qp->slots.posted - position < send_qp->slots.posted - send_qp->slots.completed;
+    struct xrc_send_qp *send_qp = send_qp_of(conn);
+
+    send_qp->state = MAX(send_qp->state, XRC_SEND_FULL);
 }
 
-/* An empty write, whose completion tells that all before it have finished. */
-static void post_marker(struct conn *conn)
+/* Connects both directions, as far as other connections have not. */
+static int xrc_connect(struct conn *conn, const struct conn_params *peer,
+                       struct qp_connect_attr *attr)
 {
-    struct ibv_send_wr write = {.sg_list = &(struct ibv_sge){0},
-                                .opcode = IBV_WR_RDMA_WRITE,
-                                .send_flags = IBV_SEND_SIGNALED};
+    struct xrc_send_qp *send_qp = send_qp_of(conn);
+    int error = send_qp->state >= XRC_SEND_STOPPING ? ECONNRESET : xrc_recv_connect(conn, peer);
 
-    conn_post(conn, &write);
-}
-
-void xrc_send_start_leaving(struct conn *conn)
-{
-    struct xrc_send_qp *send_qp = conn->xrc.send_qp;
-    const struct endpoint *endpoint = conn->endpoint;
-
-    conn->xrc.holds_buffers = endpoint->primary_conn == conn &&
-                              endpoint->unacked_end != &endpoint->unacked &&
-                              is_outstanding(send_qp, conn->xrc.last_posted);
-    if (send_qp->leader == conn) {
-        send_qp->leader = NULL;
-        send_qp->alternate.is_proposed = false;
-        if (xrc_send_leader(send_qp))
-            path_search_schedule(send_qp->leader->endpoint);
+    if (!error && !send_qp->remote_recv_qpn) {
+        attr->remote_qpn = send_qp->remote_recv_qpn = peer->xrc.recv_qpn;
+        send_qp->queue.path = conn->path;
+        if ((error = qp_connect(send_qp->queue.qp, attr)))
+            xrc_send_stop(send_qp);
     }
-    /* Our keys die with the adapter, and a request that still used one would look like a bug. */
+    /* A process sends itself no REFUSE to say that the receive QP is gone. */
+    if (error && endpoint_is_self(conn->endpoint))
+        xrc_note_refusal(conn);
+    if (error)
+        return error;
+    conn->remote_srqn = peer->xrc.srq;
+    conn_set_path(conn, &send_qp->queue.path);
+    return 0;
+}
+
+/* The peer's send QP may have been connected to another receive QP since the peer first asked. */
+static int xrc_reconnect(struct conn *conn, const struct conn_params *peer)
+{
+    return peer->xrc.remote_recv_qpn ? xrc_recv_connect(conn, peer) : 0;
+}
+
+/* The peer has yet to learn which receive QP our send QP is connected to. */
+static bool xrc_must_ask_again(const struct conn *conn, const struct conn_params *peer)
+{
+    uint32_t connected_to = send_qp_of(conn)->remote_recv_qpn;
+
+    return connected_to && connected_to != peer->xrc.recv_qpn;
+}
+
+/* A rank that leaves, or reopens its adapter, causes these on its neighbours' shared QP. */
+static bool xrc_is_routine_error(enum ibv_wc_status status)
+{
+    return status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR ||
+           status == IBV_WC_WR_FLUSH_ERR;
+}
+
+static void xrc_close(struct conn *conn, bool was_connected UNUSED, enum conn_buffers buffers)
+{
+    conn->xrc.holds_buffers =
+        buffers != BUFFERS_NONE && send_queue_is_outstanding(conn->queue, conn->last_posted);
+    /* Our rkeys die with the adapter, and a request that still used one would look like a bug. */
     if (!adapter_is_open(conn->adapter))
         qp_enter(conn->recv_qp, IBV_QPS_ERR);
-    /* The acknowledgement of a replayed message does not show that the adapter has read it. */
-    if (conn->xrc.holds_buffers && backlog_of(endpoint)->is_replaying)
-        xrc_send_stop(send_qp);
+    if (conn->xrc.holds_buffers && buffers == BUFFERS_REPLAYED)
+        xrc_send_stop(send_qp_of(conn));
 }
 
-bool xrc_send_may_leave(struct conn *conn, bool is_late)
+/* Waiting past the deadline for a connection's WRs stops the QP for all. */
+static bool xrc_is_drained(struct conn *conn, bool is_late)
 {
-    struct xrc_send_qp *send_qp = conn->xrc.send_qp;
-    uint32_t last = conn->xrc.holds_buffers ? conn->xrc.last_posted : conn->xrc.last_signaled;
+    struct xrc_send_qp *send_qp = send_qp_of(conn);
+    bool runs = send_qp->state < XRC_SEND_STOPPING;
+    uint32_t last = conn->xrc.holds_buffers ? conn->last_posted : conn->last_signaled;
 
-    if (!send_qp->is_stopped && !is_outstanding(send_qp, last))
+    if (runs && !send_queue_is_outstanding(conn->queue, last))
         return true;
-    /* Its time may have passed while we were outside MPI, so a marker gets a while of its own. */
-    if (!send_qp->is_stopped && last != conn->xrc.last_signaled && conn_free_slots(conn) > 0) {
-        conn->destroy_at = transport_now(conn->adapter->transport) + DRAIN_LIMIT;
-        post_marker(conn);
-    } else if (is_late || send_qp->is_stopped) {
+    if (runs && last != conn->last_signaled && send_queue_free_slots(conn->queue) > 0) {
+        /* The deadline may have passed outside MPI. Restart it, so that the write can complete. */
+        conn->drain_until = transport_now(conn->adapter->transport) + DRAIN_LIMIT;
+        conn_post_empty_write(conn);
+    } else if (is_late || !runs) {
         xrc_send_stop(send_qp);
-        if (is_late && !send_qp->is_halted)
+        if (is_late && send_qp->state != XRC_SEND_STOPPED)
             adapter_fail(conn->adapter, "a queue pair cannot be stopped");
     }
-    return send_qp->is_halted;
+    return send_qp->state == XRC_SEND_STOPPED;
 }
 
-void xrc_send_leave(struct conn *conn)
+/* Closing a connection stops no QP at the peer, where a late packet could still be placed. */
+static void xrc_describe_stop(const struct conn *conn, struct control *stop)
 {
-    struct xrc_send_qp *send_qp = conn->xrc.send_qp;
-
-    LIST_REMOVE(conn, xrc.entry);
-    if (LIST_EMPTY(&send_qp->conns))
-        free_xrc_send(send_qp);
+    *stop =
+        (struct control){.type = CONTROL_XRC_STOP,
+                         .xrc_stop = {path_remote(conn->endpoint, &conn->path)->adapter,
+                                      conn->queue->qp->qp_num, send_qp_of(conn)->remote_recv_qpn}};
 }
 
-/*
- * A rank that is outside MPI runs out of receives, and then holds up all that is behind it on the
- * trunk. Stopping the trunk frees the others; the sleeper's channel is repaired when it wakes.
- */
-static void watch(struct xrc_send_qp *send_qp)
+static bool xrc_destroy(struct conn *conn)
 {
-    struct conn *conn, *unacknowledged = NULL;
-    unsigned waiting = 0;
-
-    LIST_FOREACH (conn, &send_qp->conns, xrc.entry) {
-        bool wants_slot =
-            conn_is_crowded(conn) &&
-            (conn->endpoint->stalled || !STAILQ_EMPTY(&backlog_of(conn->endpoint)->waiting));
-
-        if (conn->state != CONN_READY ||
-            !(wants_slot || is_outstanding(send_qp, conn->xrc.last_posted)))
-            continue;
-        waiting++;
-        if (conn->endpoint->acknowledged != conn->endpoint->next_sequence)
-            unacknowledged = conn;
-    }
-    if (waiting < 2 || send_qp->slots.completed != send_qp->completed_seen) {
-        send_qp->stuck_rounds = 0;
-    } else if (is_outstanding(send_qp, send_qp->slots.signaled)) {
-        if (++send_qp->stuck_rounds >= MOST_STUCK_ROUNDS)
-            xrc_send_stop(send_qp);
-    } else if (unacknowledged) {
-        post_marker(unacknowledged);
-    }
-    send_qp->completed_seen = send_qp->slots.completed;
+    xrc_recv_release(conn);
+    if (conn->queue && LIST_EMPTY(&conn->queue->conns))
+        free_send_qp(send_qp_of(conn));
+    return true;
 }
 
-void xrc_stalls_tick(struct adapter *adapter)
-{
-    struct xrc_send_qp *send_qp;
-
-    if (LIST_EMPTY(&adapter->xrc_send_qps) ||
-        transport_now(adapter->transport) < adapter->xrc_stalls_due_at)
-        return;
-    adapter->xrc_stalls_due_at = transport_now(adapter->transport) + WATCH_INTERVAL;
-    LIST_FOREACH (send_qp, &adapter->xrc_send_qps, entry)
-        if (!send_qp->is_stopped)
-            watch(send_qp);
-}
+const struct conn_type xrc_conn_type = {
+    .shares_qps = true,
+    .open = xrc_open,
+    .connect = xrc_connect,
+    .close = xrc_close,
+    .is_drained = xrc_is_drained,
+    .destroy = xrc_destroy,
+    .add_params = xrc_add_params,
+    .reconnect = xrc_reconnect,
+    .must_ask_again = xrc_must_ask_again,
+    .note_refusal = xrc_note_refusal,
+    .note_fault = xrc_note_fault,
+    .is_routine_error = xrc_is_routine_error,
+    .describe_stop = xrc_describe_stop,
+};

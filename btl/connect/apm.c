@@ -1,22 +1,31 @@
 #include "btl/connect/apm.h"
 
 #include "async/apm.h"
-#include "btl/conn/xrc_send.h"
-#include "btl/connect/handshake.h"
 #include "btl/connect/path_search.h"
+#include "btl/connect/rail_pair.h"
 #include "btl/message/send.h"
 #include "btl/peer/path.h"
 
-/* How long a channel stays away from the path that it was made on. */
-#define RETURN_DELAY (30 * SECOND)
-/* A peer whose adapter refused the alternate never arms. */
+/* If the peer's adapter has refused the alternate, our QP never arms. */
 enum { MAX_ARMING_PACKETS = 16 };
 
-static bool leads(struct conn *conn)
+/* How APM differs between a QP that serves both directions of one connection, and shared QPs. */
+struct apm_role {
+    bool offers_in_handshake;
+    /* A receive QP cannot start a migration, so the sender migrates when the peer's port fails. */
+    bool migrates_for_peer;
+    /* The connection that acts for the QP, or NULL. */
+    struct conn *(*agent_of)(struct send_queue *queue);
+    bool (*leads)(struct conn *conn);
+    /* Loads the path that the leader asks for. */
+    bool (*load_for_leader)(struct conn *conn, const struct path *current, const struct path *next);
+};
+
+static const struct apm_role *role_of(const struct conn *conn);
+
+static struct apm_state *apm_of(const struct conn *conn)
 {
-    if (conn->xrc.send_qp)
-        return xrc_send_leader(conn->xrc.send_qp) == conn;
-    return conn->adapter->transport->name < endpoint_name(conn->endpoint);
+    return &conn->queue->apm;
 }
 
 /* How good `path` is as the alternate; 0 if it cannot be one. Safe for a path that a peer sent. */
@@ -45,7 +54,7 @@ static unsigned alt_path_score(const struct conn *conn, const struct path *path)
 
 static unsigned loaded_score(const struct conn *conn)
 {
-    return conn->alternate->is_loaded ? alt_path_score(conn, &conn->alternate->path) : 0;
+    return apm_of(conn)->is_loaded ? alt_path_score(conn, &apm_of(conn)->path) : 0;
 }
 
 /* Calls `visit` on each path that would be a better alternate than `least`. */
@@ -56,8 +65,8 @@ static bool visit_better(struct conn *conn, unsigned least,
     struct path paths[MAX_PATHS_FROM_RAIL];
     bool any = false;
 
-    for (unsigned rail = 0; rail < transport->rail_count; rail++) {
-        unsigned count = transport->rails[rail].published->address.flags & RAIL_MIGRATES
+    for (unsigned rail = 0; rail < devices_of(transport)->rail_count; rail++) {
+        unsigned count = rail_at(transport, rail)->published->address.flags & RAIL_MIGRATES
                              ? paths_from(conn->endpoint, rail, paths)
                              : 0;
 
@@ -73,125 +82,113 @@ static bool visit_better(struct conn *conn, unsigned least,
 
 static void propose_if_best(struct conn *conn, const struct path *path)
 {
-    struct apm_state *alternate = conn->alternate;
+    struct apm_state *apm = apm_of(conn);
 
-    if (!alternate->is_proposed ||
-        alt_path_score(conn, path) > alt_path_score(conn, &alternate->path))
-        alternate->path = *path;
-    alternate->is_proposed = true;
+    if (!apm->is_proposed || alt_path_score(conn, path) > alt_path_score(conn, &apm->path))
+        apm->path = *path;
+    apm->is_proposed = true;
 }
 
 void apm_propose(struct conn *conn)
 {
-    if (conn->xrc.send_qp)
+    if (!role_of(conn)->offers_in_handshake)
         return;
-    /* The channel's MTU is not settled yet, and will be no more than the peer's. */
-    conn->mtu = MIN(conn->mtu, path_remote(conn->endpoint, &conn->path)->mtu);
+    /* The connection's MTU is not settled yet, and will be no more than the peer's. */
+    conn_limit_mtu(conn, path_remote(conn->endpoint, &conn->path)->mtu);
     visit_better(conn, 0, propose_if_best);
 }
 
 static bool load_on(const struct conn *conn, struct ibv_qp *qp, const struct path *path)
 {
-    const struct rail *rail = &conn->adapter->transport->rails[path->local_rail];
-    struct ibv_ah_attr attributes = path_attributes(conn->endpoint, path);
+    const struct rail *rail = rail_at(conn->adapter->transport, path->local_rail);
+    struct ibv_ah_attr attributes = path_ah_attr(conn->endpoint, path);
 
     return apm_load(qp, &attributes, rail->port.pkey_index, conn->timeout) == 0;
 }
 
 static bool load(struct conn *conn, const struct path *path)
 {
-    struct apm_state *alternate = conn->alternate;
+    struct apm_state *apm = apm_of(conn);
 
     if (alt_path_score(conn, path) == 0)
         return false;
-    alternate->is_loaded = load_on(conn, conn->qp, path);
-    alternate->is_armed = false;
-    alternate->arming_packets = 0;
-    alternate->path = *path;
-    return alternate->is_loaded;
+    apm->is_loaded = load_on(conn, conn->queue->qp, path);
+    apm->is_armed = false;
+    apm->arming_packets = 0;
+    apm->path = *path;
+    return apm->is_loaded;
 }
 
-void apm_load_offered(struct conn *conn, const struct conn_params *params)
+void apm_load_offered(struct conn *conn, const struct conn_params *peer)
 {
-    conn->own_alternate.is_proposed = false;
-    if (params->has_alternate)
-        load(conn, &params->alternate);
+    if (!role_of(conn)->offers_in_handshake)
+        return;
+    apm_of(conn)->is_proposed = false;
+    if (peer->has_alternate)
+        load(conn, &peer->alternate);
 }
 
 static bool runs_on(const struct conn *conn, const struct path *path,
                     const struct ibv_ah_attr *actual)
 {
-    return actual->port_num == conn->adapter->transport->rails[path->local_rail].number &&
+    return actual->port_num == rail_at(conn->adapter->transport, path->local_rail)->number &&
            actual->dlid == path_remote(conn->endpoint, path)->lid + path->lid_offset;
 }
 
-static void set_path(struct conn *conn, const struct path *path)
-{
-    struct rail *rail = &conn->adapter->transport->rails[path->local_rail];
-
-    if (conn->state == CONN_READY) {
-        conn->rail->connections--;
-        rail->connections++;
-    }
-    conn->rail = rail;
-    conn->path = *path;
-    path_search_restart(conn->endpoint);
-}
-
-static void move_to(struct conn *conn, const struct path *path)
+static void move_to_alternate(struct conn *conn)
 {
     struct transport *transport = conn->adapter->transport;
-    struct xrc_send_qp *send_qp = conn->xrc.send_qp;
-    struct conn *each;
+    struct apm_state *apm = apm_of(conn);
     char ends[ENDPOINT_TEXT_SIZE];
+    struct conn *each;
 
-    if (send_qp) {
-        send_qp->path = *path;
-        LIST_FOREACH (each, &send_qp->conns, xrc.entry)
-            if (each->state != CONN_OFFERED)
-                set_path(each, path);
-    } else {
-        set_path(conn, path);
+    apm->is_loaded = apm->is_armed = false;
+    apm->migrated_at = transport_now(transport);
+    LIST_FOREACH (each, &conn->queue->conns, queue_entry) {
+        if (each->state == CONN_OFFERED)
+            continue;
+        conn_set_path(each, &apm->path);
+        path_search_restart(each->endpoint);
     }
-    conn->alternate->migrated_at = transport_now(transport);
-    transport->counters[COUNTER_MIGRATIONS]++;
+    transport_count(transport, COUNTER_MIGRATIONS);
     transport_report(transport, "the connection between %s migrated to this path, LID offset %u.",
-                     endpoint_describe(conn->endpoint, path, ends), path->lid_offset);
+                     endpoint_describe(conn->endpoint, &apm->path, ends), apm->path.lid_offset);
 }
 
-/* Any packet arms the queue pair, shows the peer a migration, or has lost packets sent again. */
+/* Any packet arms the QP, shows the peer a migration, or has lost packets sent again. */
 static void send_arming_packet(struct conn *conn)
 {
-    send_unsequenced(conn, &(struct control){.type = CONTROL_ACK}, false);
+    send_bare_ack(conn);
 }
 
-/* The adapter migrates without asking, and its event may be late: so ask before every decision. */
+/* The adapter migrates without asking, and its event may be late. So query before every decision.
+ */
 static void synchronise(struct conn *conn)
 {
-    struct apm_state *alternate = conn->alternate;
+    struct apm_state *apm = apm_of(conn);
     struct apm_status status;
 
-    if (!alternate->is_loaded || apm_query(conn->qp, &status) != 0)
+    if (!apm->is_loaded || apm_query(conn->queue->qp, &status) != 0)
         return;
-    alternate->is_armed = status.armed;
-    if (runs_on(conn, &conn->path, &status.path) || !runs_on(conn, &alternate->path, &status.path))
+    apm->is_armed = status.armed;
+    if (runs_on(conn, &conn->path, &status.path) || !runs_on(conn, &apm->path, &status.path))
         return;
-    alternate->is_loaded = alternate->is_armed = false;
-    move_to(conn, &alternate->path);
+    move_to_alternate(conn);
 }
 
 static void migrate(struct conn *conn)
 {
-    if (!conn->alternate->is_armed || loaded_score(conn) == 0 || apm_migrate(conn->qp) != 0)
+    if (!apm_of(conn)->is_armed || loaded_score(conn) == 0 || apm_migrate(conn->queue->qp) != 0)
         return;
-    conn->alternate->is_loaded = conn->alternate->is_armed = false;
-    move_to(conn, &conn->alternate->path);
+    move_to_alternate(conn);
     send_arming_packet(conn);
 }
 
-void apm_note_migration(struct conn *conn)
+void apm_note_migration(struct send_queue *queue)
 {
-    if (conn->state == CONN_DRAINING)
+    struct conn *conn = role_of(LIST_FIRST(&queue->conns))->agent_of(queue);
+
+    if (!conn || conn->has_failed)
         return;
     synchronise(conn);
     send_arming_packet(conn);
@@ -199,28 +196,41 @@ void apm_note_migration(struct conn *conn)
 
 void apm_note_recv_qp_migration(struct conn *conn)
 {
-    conn->adapter->transport->counters[COUNTER_MIGRATIONS] += conn->xrc.loaded_recv_qp;
-    conn->xrc.loaded_recv_qp = false;
+    if (conn->loaded_recv_qp)
+        transport_count(conn->adapter->transport, COUNTER_MIGRATIONS);
+    conn->loaded_recv_qp = false;
+}
+
+void apm_note_closed(struct conn *conn)
+{
+    struct apm_state *apm = apm_of(conn);
+
+    if (apm->leader != conn)
+        return;
+    apm->leader = NULL;
+    apm->is_proposed = false;
+
+    const struct conn *successor = role_of(conn)->agent_of(conn->queue);
+    if (successor)
+        path_search_schedule(successor->endpoint);
 }
 
 void apm_review_port(struct conn *conn, const struct rail *rail, const struct port *before)
 {
-    if (!adapter_is_open(conn->adapter) || conn->state == CONN_OFFERED)
+    if (!adapter_is_open(conn->adapter) || conn->state == CONN_OFFERED || conn->has_failed)
         return;
     synchronise(conn);
-    if (conn->alternate->is_loaded && path_has_moved(&conn->alternate->path, rail, before))
-        conn->alternate->is_loaded = false;
+    if (apm_of(conn)->is_loaded && path_has_moved(&apm_of(conn)->path, rail, before))
+        apm_of(conn)->is_loaded = false;
     if (!rail_works(conn->rail) || path_has_moved(&conn->path, rail, before))
         migrate(conn);
 }
 
 void apm_forget_remote(struct endpoint *endpoint, unsigned remote_rail)
 {
-    struct rail_pair *pair;
-
-    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry)
-        if (pair->conn && pair->conn->alternate->path.remote_rail == remote_rail)
-            pair->conn->alternate->is_loaded = false;
+    FOR_EACH_PAIR (pair, endpoint)
+        if (pair->conn && apm_of(pair->conn)->path.remote_rail == remote_rail)
+            apm_of(pair->conn)->is_loaded = false;
 }
 
 static void probe(struct conn *conn, const struct path *path)
@@ -228,40 +238,38 @@ static void probe(struct conn *conn, const struct path *path)
     path_search_probe(conn->endpoint, path, PATH_PREFERRED);
 }
 
-static bool tend(struct conn *conn)
+static bool lead_round(struct conn *conn)
 {
-    struct apm_state *alternate = conn->alternate;
+    struct apm_state *apm = apm_of(conn);
     bool unfinished = false;
 
     synchronise(conn);
-    /* A receiver cannot start a migration, so its port's failure reaches a trunk only as news. */
-    if (conn->xrc.send_qp && !(path_remote(conn->endpoint, &conn->path)->flags & RAIL_WORKS))
+    if (role_of(conn)->migrates_for_peer &&
+        !(path_remote(conn->endpoint, &conn->path)->flags & RAIL_WORKS))
         migrate(conn);
-    if (alternate->is_loaded && !alternate->is_armed &&
-        alternate->arming_packets < MAX_ARMING_PACKETS) {
-        alternate->arming_packets++;
+    if (apm->is_loaded && !apm->is_armed && apm->arming_packets < MAX_ARMING_PACKETS) {
+        apm->arming_packets++;
         send_arming_packet(conn);
         unfinished = true;
     }
-    if (alternate->is_armed && path_equal(&alternate->path, &conn->pair->path)) {
+    if (apm->is_armed && path_equal(&apm->path, &conn->pair->path)) {
         /* A probe shows that the way home works now; the answer starts the move. */
-        if (transport_now(conn->adapter->transport) - alternate->migrated_at >= RETURN_DELAY)
-            probe(conn, &alternate->path);
+        if (transport_now(conn->adapter->transport) - apm->migrated_at >= APM_RETURN_DELAY)
+            probe(conn, &apm->path);
         unfinished = true;
     }
-    return (!alternate->is_proposed && visit_better(conn, loaded_score(conn), probe)) || unfinished;
+    return (!apm->is_proposed && visit_better(conn, loaded_score(conn), probe)) || unfinished;
 }
 
 bool apm_run_round(struct endpoint *endpoint)
 {
     bool unfinished = false;
-    struct rail_pair *pair;
 
-    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry) {
+    FOR_EACH_PAIR (pair, endpoint) {
         if (!rail_pair_is_ready(pair))
             continue;
-        if (leads(pair->conn))
-            unfinished |= tend(pair->conn);
+        if (role_of(pair->conn)->leads(pair->conn))
+            unfinished |= lead_round(pair->conn);
         else if (!(path_remote(endpoint, &pair->conn->path)->flags & RAIL_WORKS))
             synchronise(pair->conn);
     }
@@ -273,32 +281,30 @@ static void send_paths(struct conn *conn, enum control_type type, const struct p
 {
     send_control(
         conn->endpoint,
-        &(struct control){.type = type, .alternate = {le32toh(conn->peer_key), *current, *next}});
+        &(struct control){.type = type, .apm = {le32toh(conn->peer_key), *current, *next}});
 }
 
 static void take_answered_path(struct conn *conn, const struct path *path)
 {
-    struct apm_state *alternate = conn->alternate;
-    uint64_t away = transport_now(conn->adapter->transport) - alternate->migrated_at;
+    struct apm_state *apm = apm_of(conn);
+    uint64_t away = transport_now(conn->adapter->transport) - apm->migrated_at;
 
-    if (alternate->is_proposed || alt_path_score(conn, path) == 0)
+    if (apm->is_proposed || alt_path_score(conn, path) == 0)
         return;
     synchronise(conn);
     if (alt_path_score(conn, path) > loaded_score(conn)) {
-        alternate->is_proposed = true;
+        apm->is_proposed = true;
         send_paths(conn, CONTROL_APM_LOAD, &conn->path, path);
-    } else if (path_equal(path, &conn->pair->path) && path_equal(path, &alternate->path) &&
-               away >= RETURN_DELAY) {
+    } else if (path_equal(path, &conn->pair->path) && path_equal(path, &apm->path) &&
+               away >= APM_RETURN_DELAY) {
         migrate(conn);
     }
 }
 
 void apm_take_answered_path(struct endpoint *endpoint, const struct path *path)
 {
-    struct rail_pair *pair;
-
-    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry)
-        if (rail_pair_is_ready(pair) && leads(pair->conn))
+    FOR_EACH_PAIR (pair, endpoint)
+        if (rail_pair_is_ready(pair) && role_of(pair->conn)->leads(pair->conn))
             take_answered_path(pair->conn, path);
 }
 
@@ -309,7 +315,7 @@ static bool load_agreed(struct conn *conn, const struct path *current, const str
     return path_equal(current, &conn->path) && load(conn, next);
 }
 
-/* The receiver of the peer's trunk has a path of its own, which only the adapter knows. */
+/* A shared receive QP has a path of its own, which only the adapter knows. */
 static bool load_recv_qp(struct conn *conn, const struct path *current, const struct path *next)
 {
     const struct endpoint *endpoint = conn->endpoint;
@@ -320,18 +326,56 @@ static bool load_recv_qp(struct conn *conn, const struct path *current, const st
         !(path_local(endpoint, next)->flags & RAIL_MIGRATES) ||
         apm_query(conn->recv_qp, &status) != 0 || !runs_on(conn, current, &status.path))
         return false;
-    return conn->xrc.loaded_recv_qp = load_on(conn, conn->recv_qp, next);
+    return conn->loaded_recv_qp = load_on(conn, conn->recv_qp, next);
+}
+
+static struct conn *only_conn(struct send_queue *queue)
+{
+    return LIST_FIRST(&queue->conns);
+}
+
+static bool has_lower_name(struct conn *conn)
+{
+    return conn->adapter->transport->name < endpoint_name(conn->endpoint);
+}
+
+static struct conn *elect_leader(struct send_queue *queue)
+{
+    for (struct conn *conn = LIST_FIRST(&queue->conns); conn && !queue->apm.leader;
+         conn = LIST_NEXT(conn, queue_entry))
+        if (conn_is_usable(conn))
+            queue->apm.leader = conn;
+    return queue->apm.leader;
+}
+
+static bool is_elected(struct conn *conn)
+{
+    return elect_leader(conn->queue) == conn;
+}
+
+static const struct apm_role *role_of(const struct conn *conn)
+{
+    static const struct apm_role own = {.offers_in_handshake = true,
+                                        .agent_of = only_conn,
+                                        .leads = has_lower_name,
+                                        .load_for_leader = load_agreed};
+    static const struct apm_role shared = {.migrates_for_peer = true,
+                                           .agent_of = elect_leader,
+                                           .leads = is_elected,
+                                           .load_for_leader = load_recv_qp};
+
+    return conn->type->shares_qps ? &shared : &own;
 }
 
 void apm_receive_control(struct endpoint *endpoint, const struct control *control)
 {
-    struct conn *conn = conn_find(endpoint, control->alternate.conn);
-    const struct path *current = &control->alternate.current, *next = &control->alternate.next;
+    struct conn *conn = conn_find(endpoint, control->apm.conn);
+    const struct path *current = &control->apm.current, *next = &control->apm.next;
 
-    if (!conn || conn->state == CONN_OFFERED || conn->state == CONN_DRAINING)
+    if (!conn || conn->state == CONN_OFFERED || conn->has_failed)
         return;
     if (control->type == CONTROL_APM_LOAD) {
-        bool loaded = (conn->xrc.send_qp ? load_recv_qp : load_agreed)(conn, current, next);
+        bool loaded = role_of(conn)->load_for_leader(conn, current, next);
 
         /* No path is its own alternate, so that is a refusal. */
         send_paths(conn, CONTROL_APM_LOADED, current, loaded ? next : current);
@@ -339,7 +383,7 @@ void apm_receive_control(struct endpoint *endpoint, const struct control *contro
     }
 
     bool loaded = load_agreed(conn, current, next);
-    conn->alternate->is_proposed = false;
+    apm_of(conn)->is_proposed = false;
     send_arming_packet(conn);
     if (loaded)
         path_search_restart(endpoint);

@@ -3,13 +3,12 @@
 #include "btl/connect/apm.h"
 #include "btl/connect/handshake.h"
 #include "btl/connect/outage.h"
-#include "btl/connect/ud/ah_cache.h"
+#include "btl/connect/packet.h"
+#include "btl/connect/repair.h"
+#include "btl/message/stream.h"
+#include "btl/peer/path.h"
+#include "btl/rma/transfer.h"
 
-#define FIRST_PAUSE (10 * MILLISECOND)
-#define LONGEST_PAUSE_WAITING (500 * MILLISECOND)
-#define LONGEST_PAUSE_WORKING (2 * SECOND)
-/* For this long, a handshake is trusted to finish, and no rival to it is started. */
-#define HANDSHAKE_TIME (250 * MILLISECOND)
 enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8, MAX_BEST_PATH_RETRIES = 3 };
 
 struct rails_in_use {
@@ -21,14 +20,13 @@ static struct rails_in_use rails_in_use(const struct endpoint *endpoint, bool co
 {
     uint64_t now = transport_now(endpoint->transport);
     struct rails_in_use used = {0};
-    struct rail_pair *pair;
 
-    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry) {
-        if (!rail_pair_is_ready(pair) &&
-            !(count_handshakes && pair->conn && now - pair->changed_at < HANDSHAKE_TIME))
+    FOR_EACH_PAIR (pair, endpoint) {
+        if (!rail_pair_is_ready(pair) && !(count_handshakes && rail_pair_is_in_handshake(pair) &&
+                                           now - pair->changed_at < HANDSHAKE_TIME))
             continue;
 
-        /* A near rail that is linked only to a far one is still free for a better partner. */
+        /* A near rail that is connected only to a far one is still free for a better partner. */
         bool is_near = path_is_near(endpoint, &pair->path);
         if (is_near || !(path_local(endpoint, &pair->path)->flags & RAIL_NEAR))
             used.local |= 1u << pair->path.local_rail;
@@ -40,23 +38,23 @@ static struct rails_in_use rails_in_use(const struct endpoint *endpoint, bool co
     return used;
 }
 
-/* Each end looks after its own rails. A far one is only for when no near one has a link. */
+/* Each end looks after its own rails. A far rail is wanted only if no near one is connected. */
 static bool wants_rail(const struct endpoint *endpoint, unsigned rail,
                        const struct rails_in_use *used)
 {
     if (!used->any)
-        return contact_of(endpoint)->is_wanted;
-    return contact_of(endpoint)->wants_all_rails && !(used->local >> rail & 1) &&
-           (endpoint->transport->rails[rail].is_near || !used->any_near);
+        return path_search_of(endpoint)->is_wanted;
+    return path_search_of(endpoint)->wants_all_rails && !(used->local >> rail & 1) &&
+           (rail_at(endpoint->transport, rail)->is_near || !used->any_near);
 }
 
 static bool wants_path(const struct endpoint *endpoint, const struct path *path,
                        const struct rails_in_use *used)
 {
-    const struct atomic_wait *wait = &backlog_of(endpoint)->atomic_wait;
+    unsigned blocked_on = transfers_of(endpoint)->blocked_on_adapter;
 
     return wants_rail(endpoint, path->local_rail, used) ||
-           (wait->since && wait->adapter == path_remote(endpoint, path)->adapter &&
+           (blocked_on == path_remote(endpoint, path)->adapter + 1u &&
             !(used->remote >> path->remote_rail & 1));
 }
 
@@ -104,13 +102,13 @@ static unsigned candidates(const struct endpoint *endpoint, unsigned rail,
 
 void path_search_probe(struct endpoint *endpoint, const struct path *path, enum path_trust trust)
 {
-    endpoint_send_packet(endpoint, &(struct packet){.type = PACKET_PING, .path = *path}, trust);
+    packet_send(endpoint, &(struct packet){.type = PACKET_PING, .path = *path}, trust);
 }
 
 /*
- * A connection stays on its path, so a guess must not win just because the best one's datagram was
- * dropped. That one is asked again, ahead of the guess, a few times over. The packets keep the
- * count, as a peer that wakes answers many old guesses at once.
+ * A connection stays on its path, so a speculative path must not win just because the best path's
+ * packet was dropped. The best path is asked again first, a few times over. The packets keep the
+ * count, as a peer that wakes answers many old probes at once.
  */
 static bool retry_best_path(struct endpoint *endpoint, const struct path *answered,
                             uint8_t best_path_retries)
@@ -126,11 +124,11 @@ static bool retry_best_path(struct endpoint *endpoint, const struct path *answer
         return false;
 
     struct rail_pair *best = rail_pair_find(endpoint, &paths[0]);
-    if (best && best->conn && path_equal(&best->path, &paths[0]))
+    if (best && rail_pair_is_in_handshake(best) && path_equal(&best->path, &paths[0]))
         handshake_repeat(best, PATH_PREFERRED);
     else
         path_search_probe(endpoint, &paths[0], PATH_PREFERRED);
-    endpoint_send_packet(endpoint, &ping, PATH_CONFIRMED);
+    packet_send(endpoint, &ping, PATH_CONFIRMED);
     return true;
 }
 
@@ -142,7 +140,7 @@ static void take_answered_path(struct endpoint *endpoint, const struct path *pat
 
     if (pair && rail_pair_is_ready(pair))
         return;
-    if (pair && pair->conn && path_equal(&pair->path, path))
+    if (pair && rail_pair_is_in_handshake(pair) && path_equal(&pair->path, path))
         handshake_repeat(pair, PATH_CONFIRMED);
     else if (wants_path(endpoint, path, &used) &&
              !retry_best_path(endpoint, path, best_path_retries))
@@ -156,7 +154,7 @@ void path_search_receive(struct endpoint *endpoint, const struct packet *packet)
                               .path = packet->path,
                               .best_path_retries = packet->best_path_retries};
 
-        endpoint_send_packet(endpoint, &pong, PATH_CONFIRMED);
+        packet_send(endpoint, &pong, PATH_CONFIRMED);
         return;
     }
     apm_take_answered_path(endpoint, &packet->path);
@@ -164,31 +162,30 @@ void path_search_receive(struct endpoint *endpoint, const struct packet *packet)
     path_search_schedule(endpoint);
 }
 
-/* One handshake from the rail at a time; every other one, by chance, over a path of lower rank. */
+/* Without probes, each rail tries one handshake at a time. Later, half take a random path. */
 static void try_without_probing(struct endpoint *endpoint, const struct path *paths, unsigned count)
 {
     struct rails_in_use used = rails_in_use(endpoint, true);
     uint64_t draw = async_random(endpoint->transport->base);
-    bool guesses = contact_of(endpoint)->round >= GUESS_FROM_ROUND && draw % 2;
-    struct rail_pair *pair;
+    bool guesses = path_search_of(endpoint)->round >= GUESS_FROM_ROUND && draw % 2;
 
-    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry)
-        if (pair->conn && !rail_pair_is_ready(pair) && pair->path.local_rail == paths->local_rail)
+    FOR_EACH_PAIR (pair, endpoint)
+        if (rail_pair_is_in_handshake(pair) && pair->path.local_rail == paths->local_rail)
             return;
     if (wants_path(endpoint, paths, &used))
         handshake_request(endpoint, &paths[guesses ? draw / 2 % count : 0], PATH_PREFERRED);
 }
 
-/* The best path in every round; the others in turn, once it has had time to answer. */
+/* Probes the best path in every round, and the others in turn once it has had time to answer. */
 static void probe_rail(struct endpoint *endpoint, unsigned rail, const struct rails_in_use *used)
 {
-    unsigned round = contact_of(endpoint)->round;
+    unsigned round = path_search_of(endpoint)->round;
     struct path paths[MAX_PATHS_FROM_RAIL];
     unsigned count = candidates(endpoint, rail, used, paths);
 
     if (count == 0)
         return;
-    if (!endpoint->transport->rails[rail].connector->is_connectionless) {
+    if (!rail_at(endpoint->transport, rail)->connector->is_connectionless) {
         try_without_probing(endpoint, paths, count);
         return;
     }
@@ -198,8 +195,8 @@ static void probe_rail(struct endpoint *endpoint, unsigned rail, const struct ra
     }
     path_search_probe(endpoint, &paths[0], PATH_PREFERRED);
 
-    /* On Ethernet a wrong guess blocks, which a working stream should not pay for. */
-    bool is_content = endpoint->primary_conn && paths[0].gid_kind != GID_INFINIBAND &&
+    /* On Ethernet a wrong guess blocks, which a working connection should not pay for. */
+    bool is_content = primary_conn_of(endpoint) && paths[0].gid_kind != GID_INFINIBAND &&
                       has_worked(endpoint, &paths[0]);
     if (count > 1 && round >= GUESS_FROM_ROUND && !is_content)
         path_search_probe(endpoint, &paths[1 + round % (count - 1)], PATH_SPECULATIVE);
@@ -209,127 +206,136 @@ static void probe_rail(struct endpoint *endpoint, unsigned rail, const struct ra
 static bool seek_conns(struct endpoint *endpoint)
 {
     struct rails_in_use used = rails_in_use(endpoint, false);
-    bool has_atomic = backlog_of(endpoint)->atomic_wait.since, seeking = has_atomic;
-    struct rail_pair *pair;
+    bool has_atomic = transfers_of(endpoint)->blocked_on_adapter, seeking = has_atomic;
 
-    SLIST_FOREACH (pair, &contact_of(endpoint)->pairs, entry) {
-        if (pair->conn && !rail_pair_is_ready(pair)) {
+    FOR_EACH_PAIR (pair, endpoint) {
+        if (rail_pair_is_in_handshake(pair)) {
             handshake_repeat(pair, PATH_PREFERRED);
             seeking = true;
         }
     }
-    for (unsigned rail = 0; rail < endpoint->transport->rail_count; rail++) {
+    for (unsigned rail = 0; rail < devices_of(endpoint->transport)->rail_count; rail++) {
         if (!wants_rail(endpoint, rail, &used) && !has_atomic)
             continue;
         probe_rail(endpoint, rail, &used);
-        /* A port that comes up says so, and then we are hurried. */
-        seeking |= !used.any || rail_works(&endpoint->transport->rails[rail]);
+        /* A port that is down needs no rounds: its return restarts the search. */
+        seeking |= !used.any || rail_works(rail_at(endpoint->transport, rail));
     }
     return seeking;
 }
 
-static void tend(struct endpoint *endpoint)
+/* A settled peer keeps little, as there can be very many. But an Ethernet AH is dear to create. */
+static void settle(struct endpoint *endpoint)
 {
-    struct contact *contact = contact_of(endpoint);
+    path_search_stop(endpoint);
+    FOR_EACH_RAIL (rail, endpoint->transport)
+        if (!rail->port.is_ethernet)
+            connector_forget_paths(endpoint, rail, EVERY_REMOTE_RAIL);
+}
 
-    contact->is_timed = false;
+static void run_round(struct endpoint *endpoint)
+{
+    struct path_search *search = path_search_of(endpoint);
+
+    search->is_timed = false;
+    repair_lose_failed_conns(endpoint);
     if (endpoint_is_over(endpoint))
         return;
-    if (peer_of(endpoint)->address_is_stale)
-        endpoint_renew_address(endpoint);
+    packet_follow_successor(endpoint);
 
     bool unfinished = seek_conns(endpoint);
     unfinished |= apm_run_round(endpoint);
     unfinished |= repair_improve_primary_conn(endpoint);
     outage_review(endpoint);
-    contact->round++;
+    search->round++;
     if (unfinished)
         path_search_schedule(endpoint);
-    /* A settled peer keeps little, as there can be very many. */
-    if (!contact->is_timed) {
-        path_search_stop(endpoint);
-        ah_cache_trim(endpoint);
-    }
+    if (!search->is_timed)
+        settle(endpoint);
 }
 
 static void leave_queue(struct endpoint *endpoint)
 {
-    struct peer *peer = peer_of(endpoint);
+    struct path_search *search = path_search_of(endpoint);
 
-    if (peer->is_paced)
-        TAILQ_REMOVE(&endpoint->transport->paced, peer, paced_entry);
-    peer->is_paced = false;
+    if (search->is_queued)
+        TAILQ_REMOVE(endpoint->transport->layers.searches, search, entry);
+    search->is_queued = false;
 }
 
 void path_search_stop(struct endpoint *endpoint)
 {
-    struct contact *contact = contact_of(endpoint);
+    struct path_search *search = path_search_of(endpoint);
 
     leave_queue(endpoint);
-    if (contact->timer)
-        async_remove(endpoint->transport->base, contact->timer, false);
-    contact->timer = 0;
+    if (search->timer)
+        async_remove(endpoint->transport->base, search->timer, false);
+    search->timer = 0;
 }
 
 static bool is_crowded(const struct transport *transport)
 {
-    for (unsigned i = 0; i < transport->rail_count; i++)
-        if (ud_is_crowded(&transport->rails[i]))
+    FOR_EACH_RAIL (rail, transport)
+        if (rail->connector->is_crowded && rail->connector->is_crowded(rail))
             return true;
     return false;
 }
 
 void path_search_resume(struct transport *transport, unsigned at_least)
 {
-    for (struct peer *peer;
-         (peer = TAILQ_FIRST(&transport->paced)) && (at_least > 0 || !is_crowded(transport));
+    for (struct path_search *search; (search = TAILQ_FIRST(transport->layers.searches)) &&
+                                     (at_least > 0 || !is_crowded(transport));
          at_least -= at_least > 0) {
-        leave_queue(endpoint_of(peer));
-        tend(endpoint_of(peer));
+        leave_queue(search->endpoint);
+        run_round(search->endpoint);
     }
 }
 
-/* In a storm, endpoints take their rounds in turn, as fast as the datagrams leave. */
+/* In a storm, endpoints take their rounds in turn, as fast as the packets leave. */
 static void take_turn(void *argument)
 {
     struct endpoint *endpoint = argument;
-    struct peer *peer = peer_of(endpoint);
+    struct path_search *search = path_search_of(endpoint);
 
-    if (!peer->is_paced)
-        TAILQ_INSERT_TAIL(&endpoint->transport->paced, peer, paced_entry);
-    peer->is_paced = true;
+    if (!search->is_queued)
+        TAILQ_INSERT_TAIL(endpoint->transport->layers.searches, search, entry);
+    search->is_queued = true;
+    search->endpoint = endpoint;
     path_search_resume(endpoint->transport, 0);
 }
 
 static void start_timer(struct endpoint *endpoint, uint64_t delay)
 {
     struct async_base *base = endpoint->transport->base;
-    struct contact *contact = contact_of(endpoint);
+    struct path_search *search = path_search_of(endpoint);
 
-    if (!contact->timer && !(contact->timer = async_timer_add(base, take_turn, endpoint))) {
+    if (!search->timer && !(search->timer = async_timer_add(base, take_turn, endpoint))) {
         endpoint_give_up(endpoint, "out of memory.");
         return;
     }
-    contact->is_timed = true;
-    async_timer_start(base, contact->timer, delay);
+    search->is_timed = true;
+    async_timer_start(base, search->timer, delay);
 }
 
 void path_search_schedule(struct endpoint *endpoint)
 {
-    struct contact *contact = contact_of(endpoint);
-    uint64_t pause = MIN(FIRST_PAUSE << MIN(contact->round, (unsigned)LAST_DOUBLING),
-                         endpoint->primary_conn ? LONGEST_PAUSE_WORKING : LONGEST_PAUSE_WAITING);
+    const struct path_search *search = path_search_of(endpoint);
+    uint64_t pause = MIN(SEARCH_FIRST_PAUSE << MIN(search->round, (unsigned)LAST_DOUBLING),
+                         primary_conn_of(endpoint) ? SEARCH_LONGEST_PAUSE_WORKING
+                                                   : SEARCH_LONGEST_PAUSE_WAITING);
 
-    /* The jitter keeps many ranks from calling on one sleeper in step. */
-    if (!contact->is_timed)
+    /* The jitter keeps many ranks from probing one sleeping peer in step. */
+    if (!search->is_timed)
         start_timer(endpoint, pause - async_random(endpoint->transport->base) % (pause / 2));
 }
 
 void path_search_restart(struct endpoint *endpoint)
 {
-    if (!contact_of(endpoint)->is_wanted)
+    struct path_search *search = path_search_of(endpoint);
+
+    if (!search->is_wanted)
         return;
-    contact_of(endpoint)->round = 0;
+    search->round = 0;
     start_timer(endpoint, 0);
 }
 
@@ -340,7 +346,7 @@ static void request_best_path(struct endpoint *endpoint)
     struct path paths[MAX_PATHS_FROM_RAIL], best;
     bool found = false;
 
-    for (unsigned rail = 0; rail < endpoint->transport->rail_count; rail++) {
+    for (unsigned rail = 0; rail < devices_of(endpoint->transport)->rail_count; rail++) {
         if (candidates(endpoint, rail, &none, paths) == 0 ||
             (found && path_score(endpoint, &paths[0]) <= path_score(endpoint, &best)))
             continue;
@@ -353,21 +359,20 @@ static void request_best_path(struct endpoint *endpoint)
 
 void endpoint_connect(struct endpoint *endpoint, bool all_rails)
 {
-    struct contact *contact = contact_of(endpoint);
+    struct path_search *search = path_search_of(endpoint);
 
     if (endpoint_is_over(endpoint))
         return;
-    if (!contact->is_wanted) {
-        contact->is_wanted = true;
+    if (!search->is_wanted) {
+        search->is_wanted = true;
         outage_note_primary_conn(endpoint);
-        if (peer_of(endpoint)->address_is_stale)
-            endpoint_renew_address(endpoint);
-        if (SLIST_EMPTY(&contact->pairs))
+        packet_follow_successor(endpoint);
+        if (SLIST_EMPTY(rail_pairs_of(endpoint)))
             request_best_path(endpoint);
         path_search_schedule(endpoint);
     }
-    if (all_rails && !contact->wants_all_rails) {
-        contact->wants_all_rails = true;
+    if (all_rails && !search->wants_all_rails) {
+        search->wants_all_rails = true;
         path_search_restart(endpoint);
     }
 }
@@ -382,7 +387,7 @@ static void explain_choice(const struct conn *conn)
 
     log_verbose(&transport->log, "connected %s, MTU %d, timeout %u",
                 path_describe(endpoint, chosen, text), 128 << conn->mtu, conn->timeout);
-    for (unsigned rail = 0; rail < transport->rail_count; rail++)
+    for (unsigned rail = 0; rail < devices_of(transport)->rail_count; rail++)
         for (unsigned count = paths_from(endpoint, rail, paths), i = 0; i < count; i++)
             if (!path_equal(&paths[i], chosen) && paths[i].lid_offset == 0)
                 log_verbose(&transport->log, "not chosen: %s: %s",
@@ -393,10 +398,11 @@ static void explain_choice(const struct conn *conn)
 void path_search_note_ready(struct conn *conn)
 {
     struct endpoint *endpoint = conn->endpoint;
+    struct path_search *search = path_search_of(endpoint);
 
-    contact_of(endpoint)->is_wanted = contact_of(endpoint)->was_connected = true;
-    contact_of(endpoint)->round = 0;
-    start_timer(endpoint, FIRST_PAUSE);
+    search->is_wanted = true;
+    search->round = 0;
+    start_timer(endpoint, SEARCH_FIRST_PAUSE);
     if (endpoint->transport->log.level >= LOG_LEVEL_VERBOSE)
         explain_choice(conn);
 }

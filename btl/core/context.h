@@ -1,91 +1,48 @@
-/* The state that the parts of the transport share. */
+/* What all layers of the transport share: the settings, the client, the clock and the counters. */
 #ifndef BTL_CORE_CONTEXT_H
 #define BTL_CORE_CONTEXT_H
 
-#include <sys/queue.h>
-
-#include "btl/device/adapter.h"
-#include "btl/device/rail.h"
-#include "btl/device/send_buffer.h"
+#include "btl/core/timing.h"
 #include "btl/transport.h"
-#include "common/idmap.h"
-#include "common/pool.h"
+#include "common/assert.h"
 
-enum { MAX_RINGS = 16 };
-
+/* Only this header and context.c write it. */
 struct transport {
-    /* Every progress call reads these. */
-    bool in_progress;
-    bool has_work; /* chores are due, or one of the two lists below is not empty */
+    bool has_work; /* the tick is due, an endpoint is scheduled, or a transfer has finished */
     bool tick_is_due;
-    uint8_t busy_calls, ring_count;
+    bool shutting_down;
     struct async_base *base;
-    struct adapter *polled[MAX_RAILS + 1];        /* ends with NULL */
-    struct endpoint *ring_writers[MAX_RINGS + 1]; /* likewise */
-
-    struct buffer_pool small_buffers, large_buffers;
     struct transport_client client;
     uint64_t counters[COUNTER_COUNT];
-    uint64_t inline_ring_sends; /* of the fast path, which has time for only one counter */
+    /* The fast path has time for one counter. This one is read as both `inline` and `ring_sends`.
+     */
+    uint64_t fast_ring_sends;
 
-    STAILQ_HEAD(, endpoint) runnable;
-    STAILQ_HEAD(, transfer) finished_transfers;
-    async_id tick_timer;
-    STAILQ_HEAD(, endpoint) tick_list; /* visited by the chores */
-    TAILQ_HEAD(, conn) draining;
-    TAILQ_HEAD(, peer) paced; /* wait for their round of probing */
+    /* Each layer's state, which is declared in that layer's header and written only there. */
+    struct transport_layers {
+        struct device_set *devices;
+        struct peer_table *peers;
+        struct conn_table *conns;
+        struct ring_set *rings;
+        struct transfer_set *transfers;
+        struct search_queue *searches;
+        struct ah_cache *ah_cache;
+    } layers;
 
-    unsigned adapter_count, rail_count;
-    struct adapter adapters[MAX_RAILS];
-    struct rail rails[MAX_RAILS];
-    uint64_t no_port_since; /* 0 while a rail works */
-    uint64_t ports_seen_at; /* ports can return while the application computes */
-    struct address *address;
     uint64_t name;
-
-    struct pool endpoint_pool, frag_pool;
-    LIST_HEAD(, peer) peers;
-    void *peers_by_name;
-    LIST_HEAD(, region) regions;
-    struct region *_Atomic retired_regions;
-
-    struct rdma_event_channel *cm_events; /* opened on first use */
-    async_id cm_watch;
-    uint64_t resolver_failed_at, resolver_cost; /* of the last address handle that failed */
     uint64_t memlock_limit;
-    char *session_dir;
+    unsigned peer_count; /* that the client expects */
+    unsigned notice_count;
     uint64_t notices_since;
-    unsigned notice_count, peer_count;
-    bool shutting_down, hardware_atomics, lacks_cm, has_used_rc, has_used_xrc;
     struct log log;
     struct config config;
-    uint32_t key_mask; /* random, and laid over the channel keys that peers are given */
-    struct idmap conn_keys, region_keys;
 };
 
-/* What a work request's id holds: a key or generation, a position or index, and one of these. */
-enum wr_type { WR_SEND, WR_RECV, WR_UD_SEND, WR_UD_RECV };
-enum { WR_INDEX_MASK = (1 << 30) - 1 };
+void context_init(struct transport *transport, const struct transport_options *options,
+                  const struct transport_layers *layers);
 
-static inline uint64_t wr_id_make(enum wr_type type, uint32_t key, uint32_t index)
-{
-    return (uint64_t)key << 32 | (uint32_t)(index << 2) | type;
-}
-
-static inline enum wr_type wr_id_type(uint64_t id)
-{
-    return id & 3;
-}
-
-static inline uint32_t wr_id_key(uint64_t id)
-{
-    return id >> 32;
-}
-
-static inline uint32_t wr_id_index(uint64_t id)
-{
-    return (uint32_t)id >> 2;
-}
+/* A notice about a fault. A storm of notices is cut short: returns whether this one was shown. */
+bool transport_report(struct transport *transport, const char *format, ...) PRINTF_LIKE(2);
 
 /* Never 0, which marks a time that is not set. */
 static inline uint64_t transport_now(const struct transport *transport)
@@ -93,15 +50,56 @@ static inline uint64_t transport_now(const struct transport *transport)
     return async_now(transport->base) + 1;
 }
 
-/* The most that one pool may pin on one adapter, leaving room for the others and for the user. */
-static inline uint64_t transport_pin_share(const struct transport *transport)
+static inline void transport_count(struct transport *transport, enum counter counter)
 {
-    return transport->memlock_limit / transport->adapter_count / 4;
+    transport->counters[counter]++;
 }
 
-/* After a failure with ENOMEM: whether trying again is worthwhile. */
-bool transport_reclaim(struct transport *transport);
-/* A notice about a fault. A storm of them is cut short: returns whether it was shown. */
-bool transport_report(struct transport *transport, const char *format, ...) PRINTF_LIKE(2);
+/* For the counters that go down as well as up. */
+static inline void transport_count_qps(struct transport *transport, int change)
+{
+    transport->counters[COUNTER_QUEUE_PAIRS] += change;
+}
+
+static inline void transport_count_pinned(struct transport *transport, int64_t change)
+{
+    uint64_t *counters = transport->counters;
+
+    counters[COUNTER_PINNED] += change;
+    counters[COUNTER_PINNED_PEAK] = MAX(counters[COUNTER_PINNED_PEAK], counters[COUNTER_PINNED]);
+}
+
+/* Has the progress call look at its work lists before it returns. */
+static inline void transport_mark_work(struct transport *transport)
+{
+    transport->has_work = true;
+}
+
+static inline void transport_request_tick(struct transport *transport)
+{
+    transport->tick_is_due = transport->has_work = true;
+}
+
+/* The progress call takes the two marks with these, each of which returns whether it was set. */
+static inline bool transport_take_work(struct transport *transport)
+{
+    bool was_set = transport->has_work;
+
+    transport->has_work = transport->tick_is_due;
+    return was_set;
+}
+
+static inline bool transport_take_tick(struct transport *transport)
+{
+    bool was_set = transport->tick_is_due;
+
+    transport->tick_is_due = false;
+    return was_set;
+}
+
+static inline void transport_mark_shutdown(struct transport *transport)
+{
+    transport->shutting_down = true;
+}
 
 #endif

@@ -1,76 +1,72 @@
-/* One verbs device in use: its queues, its events, and its recovery by closing and reopening. */
+/* One verbs device in use: its PD, CQ and SRQ. It recovers by being closed and opened again. */
 #ifndef BTL_DEVICE_ADAPTER_H
 #define BTL_DEVICE_ADAPTER_H
 
-#include <sys/queue.h>
-
 #include "async/device.h"
-#include "btl/wire/wire.h"
-#include "common/device.h"
+#include "btl/core/context.h"
+#include "btl/device/atomic_probe.h"
+#include "btl/device/xrc_domain.h"
+
+/* The most messages that a peer may send ahead of our ACKs. */
+enum { MAX_WINDOW = 64 };
 
 enum adapter_state {
-    ADAPTER_CLOSED,  /* lost: the chores keep trying to open it */
-    ADAPTER_FAILED,  /* the next chores close it */
+    ADAPTER_CLOSED,  /* lost: the tick keeps trying to open it */
+    ADAPTER_FAILED,  /* the tick ends its connections, and then closes it */
     ADAPTER_OPEN,    /* handshakes only, with next to nothing pinned */
     ADAPTER_STARTED, /* buffers pinned and receives posted */
-};
-
-enum atomic_support {
-    ATOMIC_SUPPORT_UNKNOWN,
-    ATOMIC_SUPPORT_NONE,
-    ATOMIC_SUPPORT_UNPROVEN, /* a limited member of a partition cannot talk to itself */
-    ATOMIC_SUPPORT_SWAPPED,  /* the old value comes back in the other byte order */
-    ATOMIC_SUPPORT_NATIVE,
 };
 
 struct adapter {
     struct ibv_cq *cq;
     struct transport *transport;
-    struct recv_queue *shared_receives; /* NULL: each channel has its own */
+    struct recv_queue *shared_receives; /* the SRQ. NULL: each connection has its own queue */
     uint8_t index;
     enum adapter_state state;
-    uint32_t generation;     /* of its memory keys: rises each time it is opened */
-    struct region *flush_mr; /* we read into its second byte; on iWARP, peers read its first */
-    unsigned conn_count, frag_count;
+    uint32_t generation; /* of its rkeys: rises each time it is opened */
+    /* Our flush reads land in its second byte. On iWARP, peers' flush reads fetch its first. */
+    struct region *flush_mr;
+    unsigned conn_count;
     /* The sizes of its queues, within what the device allows. */
     unsigned send_depth, receive_depth, receive_ceiling, ud_depth, max_frags, cq_size;
     unsigned window; /* how many messages a peer may send ahead */
-    enum atomic_support atomic_support;
-    unsigned atomic_tests;
-    uint64_t atomic_test_at, reopen_at;
+    uint64_t reopen_at;
     struct ibv_context *context;
     struct ibv_pd *pd;
     bool uses_xrc;
-    struct ibv_xrcd *xrc_domain;
-    int xrc_file;
-    LIST_HEAD(, xrc_send_qp) xrc_send_qps;
-    uint64_t xrc_stalls_due_at;
+    struct xrc_domain xrc_domain;
+    struct atomic_probe atomic_probe;
     struct async_device *events;
     struct device_abilities abilities;
     char name[IBV_SYSFS_NAME_MAX];
 };
 
-void adapter_init(struct adapter *adapter, struct transport *transport,
-                  const struct surveyed_port *port);
-/* Both return false with errno set, and may be called again. */
-bool adapter_open(struct adapter *adapter);
+void adapter_init(struct adapter *adapter, struct transport *transport, unsigned index,
+                  const struct surveyed_port *port, bool uses_xrc);
+/* Once all adapters are known, as they share the limit on locked memory. */
+void adapter_choose_sizes(struct adapter *adapter);
+/* Both return false with errno set, and may be called again. The handler gets the adapter. */
+bool adapter_open(struct adapter *adapter, async_event_handler *handler);
 bool adapter_start(struct adapter *adapter);
-/* Its channels are gone already. */
+/* Its connections and its rails' connectors are gone already. */
 void adapter_close(struct adapter *adapter);
 
+/* Only marks the adapter: the tick does the rest. */
 void adapter_fail(struct adapter *adapter, const char *cause);
-void adapter_tick(struct adapter *adapter);
-/* Keeps the list of adapters that every progress call polls. */
+/* Whether the time has come for another attempt to open a closed adapter. */
+bool adapter_take_reopen_turn(struct adapter *adapter);
 void adapter_count_conn(struct adapter *adapter, int change);
 /* Its rails in turn, from NULL to NULL. */
 struct rail *adapter_next_rail(const struct adapter *adapter, struct rail *rail);
-void adapter_handle_event(void *argument, const struct async_event *event);
-/* Whether the user's memory should be pinned on it. */
-bool adapter_wants_memory(const struct adapter *adapter);
 
 static inline bool adapter_is_open(const struct adapter *adapter)
 {
     return adapter->state >= ADAPTER_OPEN;
+}
+
+static inline bool adapter_has_atomics(const struct adapter *adapter)
+{
+    return adapter->abilities.attributes.atomic_cap != IBV_ATOMIC_NONE;
 }
 
 #endif

@@ -4,11 +4,11 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "btl/peer/path.h"
+#include "btl/device/device_set.h"
 
 enum { EVENTS_PER_RUN = 256, RESOLVE_MILLISECONDS = 2000, IPV4_AT = 12 };
 
-/* librdmacm keeps a device open until it lists them again, and the removal may wait for that. */
+/* A device's removal may wait for librdmacm to close it, which it does when it lists devices. */
 static void release_removed_devices(void)
 {
     struct ibv_context **devices = rdma_get_devices(NULL);
@@ -19,10 +19,10 @@ static void release_removed_devices(void)
 
 static void read_events(void *argument)
 {
-    struct transport *transport = argument;
+    struct cm_events *events = argument;
     struct rdma_cm_event *raw;
 
-    for (int i = 0; i < EVENTS_PER_RUN && rdma_get_cm_event(transport->cm_events, &raw) == 0; i++) {
+    for (int i = 0; i < EVENTS_PER_RUN && rdma_get_cm_event(events->channel, &raw) == 0; i++) {
         struct cm_event event = {.type = raw->event, .id = raw->id};
         struct cm_user *user = raw->id->context;
 
@@ -39,35 +39,39 @@ static void read_events(void *argument)
 
 static bool start(struct transport *transport)
 {
-    struct rdma_event_channel *events = rdma_create_event_channel();
+    struct cm_events *events = &devices_of(transport)->cm_events;
+    struct rdma_event_channel *channel = rdma_create_event_channel();
 
-    if (!events)
+    if (!channel)
         return false;
-    if (fcntl(events->fd, F_SETFL, O_NONBLOCK) != 0 ||
-        !(transport->cm_watch = async_watch_add(transport->base, events->fd, ASYNC_READABLE,
-                                                read_events, transport))) {
-        rdma_destroy_event_channel(events);
+    if (fcntl(channel->fd, F_SETFL, O_NONBLOCK) != 0 ||
+        !(events->watch =
+              async_watch_add(transport->base, channel->fd, ASYNC_READABLE, read_events, events))) {
+        rdma_destroy_event_channel(channel);
         errno = ENOMEM;
         return false;
     }
-    transport->cm_events = events;
+    events->channel = channel;
     return true;
 }
 
-void cm_stop(struct transport *transport)
+void cm_events_stop(struct transport *transport)
 {
-    if (!transport->cm_events)
+    const struct cm_events *events = &devices_of(transport)->cm_events;
+
+    if (!events->channel)
         return;
-    async_remove(transport->base, transport->cm_watch, false);
-    rdma_destroy_event_channel(transport->cm_events);
+    async_remove(transport->base, events->watch, false);
+    rdma_destroy_event_channel(events->channel);
 }
 
 struct rdma_cm_id *cm_create_id(struct transport *transport, struct cm_user *user)
 {
+    const struct cm_events *events = &devices_of(transport)->cm_events;
     struct rdma_cm_id *id;
 
-    if ((!transport->cm_events && !start(transport)) ||
-        rdma_create_id(transport->cm_events, &id, user, RDMA_PS_TCP) != 0)
+    if ((!events->channel && !start(transport)) ||
+        rdma_create_id(events->channel, &id, user, RDMA_PS_TCP) != 0)
         return NULL;
     return id;
 }
@@ -98,16 +102,16 @@ union ibv_gid cm_ip_of(const struct sockaddr *address)
     return ip;
 }
 
-int cm_resolve(struct rdma_cm_id *id, const struct endpoint *endpoint, const struct path *path,
-               uint16_t port)
+int cm_resolve(struct rdma_cm_id *id, const struct rail *rail, const struct path *path,
+               const struct rail_address *remote, uint16_t port)
 {
-    const struct port *local = &endpoint->transport->rails[path->local_rail].port;
+    const struct port *local = &rail->port;
     const char *netdev = port_find_gid(local, &path->local_gid, path->gid_kind)->netdev;
     bool by_ipoib = path->gid_kind == GID_INFINIBAND;
     union socket_address from =
         cm_socket_address(by_ipoib ? &local->ipoib_address : &path->local_gid, 0, netdev);
-    union socket_address to = cm_socket_address(
-        by_ipoib ? &path_remote(endpoint, path)->ipoib_address : &path->remote_gid, port, netdev);
+    union socket_address to =
+        cm_socket_address(by_ipoib ? &remote->ipoib_address : &path->remote_gid, port, netdev);
 
     return rdma_resolve_addr(id, &from.any, &to.any, RESOLVE_MILLISECONDS);
 }

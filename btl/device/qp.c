@@ -15,22 +15,22 @@ int qp_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool allow_ato
                          IBV_QP_STATE | partition | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
-int qp_connect(struct ibv_qp *qp, const struct qp_connect_attr *pair)
+int qp_connect(struct ibv_qp *qp, const struct qp_connect_attr *attr)
 {
     struct ibv_qp_attr receiving = {
         .qp_state = IBV_QPS_RTR,
-        .ah_attr = pair->path,
-        .path_mtu = pair->mtu,
-        .dest_qp_num = pair->remote_qpn,
-        .rq_psn = pair->remote_psn,
-        .max_dest_rd_atomic = pair->reads_in,
-        .min_rnr_timer = pair->min_rnr_timer,
+        .ah_attr = attr->path,
+        .path_mtu = attr->mtu,
+        .dest_qp_num = attr->remote_qpn,
+        .rq_psn = attr->remote_psn,
+        .max_dest_rd_atomic = attr->reads_in,
+        .min_rnr_timer = attr->min_rnr_timer,
     };
     struct ibv_qp_attr sending = {
         .qp_state = IBV_QPS_RTS,
-        .sq_psn = pair->local_psn,
-        .max_rd_atomic = pair->reads_out,
-        .timeout = pair->timeout,
+        .sq_psn = attr->local_psn,
+        .max_rd_atomic = attr->reads_out,
+        .timeout = attr->timeout,
         .retry_cnt = RETRY_COUNT,
         .rnr_retry = RNR_RETRY_FOR_EVER,
     };

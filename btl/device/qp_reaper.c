@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define REAP_DELAY SECOND
+#include "btl/device/rail.h"
 
 struct stopped_qp {
     STAILQ_ENTRY(stopped_qp) entry;
@@ -10,34 +10,39 @@ struct stopped_qp {
     uint64_t since;
 };
 
+void qp_reaper_init(struct qp_reaper *reaper)
+{
+    STAILQ_INIT(&reaper->qps);
+}
+
 void qp_reaper_add(struct rail *rail, struct ibv_qp *qp)
 {
-    struct stopped_qp *stopped_qps = malloc(sizeof *stopped_qps);
+    struct stopped_qp *stopped = malloc(sizeof *stopped);
 
     qp->qp_context = NULL;
-    if (!stopped_qps) {
+    if (!stopped) {
         ibv_destroy_qp(qp);
         return;
     }
-    *stopped_qps = (struct stopped_qp){.qp = qp, .since = transport_now(rail->adapter->transport)};
-    STAILQ_INSERT_TAIL(&rail->stopped_qps, stopped_qps, entry);
+    *stopped = (struct stopped_qp){.qp = qp, .since = transport_now(rail->adapter->transport)};
+    STAILQ_INSERT_TAIL(&rail->reaper.qps, stopped, entry);
 }
 
-static bool may_go(const struct rail *rail, struct stopped_qp *stopped_qps)
+static bool may_go(const struct rail *rail, struct stopped_qp *stopped)
 {
     uint64_t now = transport_now(rail->adapter->transport);
 
     if (!rail_works(rail))
-        stopped_qps->since = now;
-    return now - stopped_qps->since >= REAP_DELAY;
+        stopped->since = now;
+    return now - stopped->since >= QP_REAP_DELAY;
 }
 
 void qp_reaper_run(struct rail *rail, bool all)
 {
-    for (struct stopped_qp *stopped_qps;
-         (stopped_qps = STAILQ_FIRST(&rail->stopped_qps)) && (all || may_go(rail, stopped_qps));) {
-        STAILQ_REMOVE_HEAD(&rail->stopped_qps, entry);
-        ibv_destroy_qp(stopped_qps->qp);
-        free(stopped_qps);
+    for (struct stopped_qp *stopped;
+         (stopped = STAILQ_FIRST(&rail->reaper.qps)) && (all || may_go(rail, stopped));) {
+        STAILQ_REMOVE_HEAD(&rail->reaper.qps, entry);
+        ibv_destroy_qp(stopped->qp);
+        free(stopped);
     }
 }

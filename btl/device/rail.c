@@ -4,16 +4,10 @@
 #include <string.h>
 
 #include "async/apm.h"
-#include "btl/connect/handshake.h"
-#include "btl/connect/outage.h"
-#include "btl/connect/path_search.h"
-#include "btl/connect/ud/ah_cache.h"
-#include "btl/device/qp_reaper.h"
-#include "btl/message/send.h"
+#include "btl/device/device_set.h"
 
-/* Events can be lost, so a port that does not work is asked again now and then. */
-#define QUERY_INTERVAL (500 * MILLISECOND)
-#define SUSPICION_DELAY (10 * MILLISECOND)
+enum { HOP_LIMIT = 255 };
+#define NEVER UINT64_MAX
 
 static struct rail_address address_of(const struct rail *rail, bool works)
 {
@@ -25,7 +19,7 @@ static struct rail_address address_of(const struct rail *rail, bool works)
     struct rail_address address = {0};
 
     address.version = rail->published->address.version;
-    address.qpn = rail->connector->number(rail);
+    address.qpn = rail->connector_number;
     address.megabits = port->megabits;
     address.max_message = MAX(port->attributes.max_msg_sz, (uint32_t)LARGE_BUFFER_SIZE);
     address.lid = port->attributes.lid;
@@ -44,20 +38,17 @@ static struct rail_address address_of(const struct rail *rail, bool works)
     return address;
 }
 
-void rail_init(struct rail *rail, struct adapter *adapter, const struct surveyed_port *port)
+void rail_init(struct rail *rail, unsigned index, struct adapter *adapter,
+               const struct surveyed_port *port, const struct connector *connector)
 {
-    struct transport *transport = adapter->transport;
-    uint8_t index = rail - transport->rails;
-
-    *rail =
-        (struct rail){.adapter = adapter,
-                      .published = &transport->address->rails[index],
-                      .index = index,
-                      .number = port->number,
-                      .is_near = port->locality.is_near,
-                      .connector = port->abilities.uses_rdmacm ? &rdmacm_connector : &ud_connector,
-                      .port = port->port};
-    STAILQ_INIT(&rail->stopped_qps);
+    *rail = (struct rail){.adapter = adapter,
+                          .published = &devices_of(adapter->transport)->address->rails[index],
+                          .index = index,
+                          .number = port->number,
+                          .is_near = port->locality.is_near,
+                          .connector = connector,
+                          .port = port->port};
+    qp_reaper_init(&rail->reaper);
     snprintf(rail->published->name, sizeof rail->published->name, "%.27s:%u", port->device,
              port->number);
     rail->published->address = address_of(rail, false);
@@ -74,39 +65,6 @@ static void report_state(struct rail *rail, const char *problem)
     } else if (!problem && rail->reported_down) {
         transport_report(transport, "%s works again.", rail_name(rail));
         rail->reported_down = false;
-    }
-}
-
-static void track_working_ports(struct transport *transport)
-{
-    bool any = false;
-
-    for (unsigned i = 0; i < transport->rail_count; i++)
-        any |= rail_works(&transport->rails[i]);
-    if (any)
-        transport->no_port_since = 0;
-    else if (!transport->no_port_since)
-        transport->no_port_since = transport_now(transport);
-}
-
-static void tell_peers(struct rail *rail, const struct port *before, bool address_changed)
-{
-    struct control news = {.type = CONTROL_ADDRESS,
-                           .address = {rail->index, rail->published->address}};
-    struct peer *peer;
-
-    LIST_FOREACH (peer, &rail->adapter->transport->peers, entry) {
-        struct endpoint *endpoint = endpoint_of(peer);
-
-        ah_cache_review(endpoint, rail, before);
-        repair_review_port(endpoint, rail, before);
-        if (endpoint_is_self(endpoint))
-            endpoint_learn_rail(endpoint, rail->index, &rail->published->address);
-        else if (address_changed && contact_of(endpoint)->was_connected)
-            send_control(endpoint, &news);
-        if (address_changed)
-            outage_note_move(endpoint);
-        path_search_restart(endpoint);
     }
 }
 
@@ -131,63 +89,94 @@ static bool has_other_indices(const struct port *port, const struct port *before
     return differs;
 }
 
-void rail_query(struct rail *rail)
+/* Returns why the rail can carry nothing, or NULL. */
+static const char *query_port(struct rail *rail)
 {
     struct adapter *adapter = rail->adapter;
-    struct transport *transport = adapter->transport;
+    struct port port = rail->port;
+
+    /* The event that would have told of a lost adapter can itself be lost. */
+    if (adapter_is_open(adapter) &&
+        port_query(adapter->context, rail->number, &adapter->transport->config, &port) != 0)
+        adapter_fail(adapter, "its port cannot be queried");
+    if (!adapter_is_open(adapter))
+        return "the adapter does not answer";
+    rail->port = port;
+    return port_problem(&port);
+}
+
+bool rail_query(struct rail *rail, struct rail_change *change)
+{
+    struct transport *transport = rail->adapter->transport;
     struct rail_address *published = &rail->published->address;
-    const struct port before = rail->port;
-    const char *problem = "the adapter does not answer";
 
-    if (adapter_is_open(adapter)) {
-        if (port_query(adapter->context, rail->number, &transport->config, &rail->port) != 0) {
-            /* The event that would have said so can be lost. */
-            rail->port = before;
-            adapter_fail(adapter, "its port cannot be queried");
-            return;
-        }
-        problem = port_problem(&rail->port);
-    }
-    transport->ports_seen_at = transport_now(transport);
-    rail->query_at = problem ? transport_now(transport) + QUERY_INTERVAL : UINT64_MAX;
-    if (rail->port.pkey_index != before.pkey_index)
-        rail->datagrams.is_broken = true;
+    change->before = rail->port;
 
+    const char *problem = query_port(rail);
     struct rail_address address = address_of(rail, !problem);
-    bool changed = !wire_rails_equal(&address, published);
-    if (!changed && adapter_is_open(adapter) && !has_other_indices(&rail->port, &before))
-        return;
-    address.version += changed;
+    rail->query_at = problem ? transport_now(transport) + PORT_QUERY_INTERVAL : NEVER;
+    change->address_changed = !wire_rails_equal(&address, published);
+    address.version += change->address_changed;
     rail->is_unpublished |= has_moved(published, &address);
     *published = address;
-    track_working_ports(transport);
+    devices_note_ports_seen(transport);
+    if (!change->address_changed && adapter_is_open(rail->adapter) &&
+        !has_other_indices(&rail->port, &change->before))
+        return false;
     report_state(rail, problem);
-    tell_peers(rail, &before, changed);
+    return true;
+}
+
+bool rail_query_is_due(const struct rail *rail)
+{
+    return rail->query_at != NEVER && transport_now(rail->adapter->transport) >= rail->query_at;
+}
+
+void rail_mark_changed(struct rail *rail)
+{
+    rail->query_at = 0;
 }
 
 void rail_suspect(struct rail *rail)
 {
-    rail->query_at = MIN(rail->query_at, transport_now(rail->adapter->transport) + SUSPICION_DELAY);
+    rail->query_at =
+        MIN(rail->query_at, transport_now(rail->adapter->transport) + PORT_SUSPICION_DELAY);
 }
 
-void rail_tick(struct rail *rail)
+void rail_mark_published(struct rail *rail)
 {
-    struct transport *transport = rail->adapter->transport;
+    rail->is_unpublished = false;
+}
 
-    if (!adapter_is_open(rail->adapter))
-        return;
-    if (rail->query_at != UINT64_MAX && transport_now(transport) >= rail->query_at)
-        rail_query(rail);
-    if (adapter_is_open(rail->adapter))
-        rail->connector->tick(rail);
-    qp_reaper_run(rail, false);
-    if (rail->is_unpublished && rail_works(rail)) {
-        struct address *address = transport->address;
-        char key[WIRE_MAX_KEY];
+void rail_set_connector_number(struct rail *rail, uint32_t number)
+{
+    if (number != rail->connector_number)
+        rail_mark_changed(rail);
+    rail->connector_number = number;
+}
 
-        rail->is_unpublished = false;
-        if (transport->client.republish)
-            transport->client.republish(transport->client.context,
-                                        wire_address_key(address->nonce, ++address->version, key));
-    }
+struct ibv_ah_attr rail_ah_attr(const struct rail *rail, const struct path *path,
+                                const struct rail_address *remote)
+{
+    const struct config *config = &rail->adapter->transport->config;
+    const struct port_gid *gid = port_find_gid(&rail->port, &path->local_gid, path->gid_kind);
+    bool is_infiniband = path->gid_kind == GID_INFINIBAND;
+    struct ibv_ah_attr attributes = {
+        .dlid = is_infiniband ? remote->lid + path->lid_offset : 0,
+        .sl = config->service_level,
+        .src_path_bits = path->lid_offset,
+        .port_num = rail->number,
+        .is_global =
+            !is_infiniband ||
+            path->local_gid.global.subnet_prefix != path->remote_gid.global.subnet_prefix ||
+            ((rail->published->address.flags | remote->flags) & RAIL_NEEDS_GRH),
+    };
+
+    ASSERT(gid);
+    if (attributes.is_global)
+        attributes.grh = (struct ibv_global_route){.dgid = path->remote_gid,
+                                                   .sgid_index = gid->index,
+                                                   .hop_limit = HOP_LIMIT,
+                                                   .traffic_class = config->traffic_class};
+    return attributes;
 }

@@ -5,8 +5,27 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "btl/core/context.h"
-#include "btl/device/atomic_probe.h"
+#include "btl/device/device_set.h"
+
+static struct region_table *table_of(const struct transport *transport)
+{
+    return &devices_of(transport)->regions;
+}
+
+void region_table_init(struct region_table *table)
+{
+    idmap_init(&table->keys, UINT64_MAX);
+}
+
+size_t region_table_fini(struct transport *transport)
+{
+    struct region_table *table = table_of(transport);
+    size_t leaks = 0;
+
+    for (; !LIST_EMPTY(&table->all); leaks++)
+        region_close(transport, LIST_FIRST(&table->all));
+    return leaks + idmap_fini(&table->keys);
+}
 
 static unsigned rights_on(const struct adapter *adapter, const struct region *region)
 {
@@ -17,30 +36,41 @@ static unsigned rights_on(const struct adapter *adapter, const struct region *re
         rights |= IBV_ACCESS_REMOTE_WRITE;
     /* A peer reads back the end of a put that a message through another adapter could pass. */
     if ((region->access & IBV_ACCESS_REMOTE_WRITE) && !region->owns_memory &&
-        adapter->transport->adapter_count > 1)
+        devices_of(adapter->transport)->adapter_count > 1)
         rights |= IBV_ACCESS_REMOTE_READ;
-    if (adapter->abilities.attributes.atomic_cap == IBV_ATOMIC_NONE)
+    if (!adapter_has_atomics(adapter))
         rights &= ~IBV_ACCESS_REMOTE_ATOMIC;
     return rights;
+}
+
+static struct ibv_mr *register_on(const struct adapter *adapter, const struct region *region)
+{
+    return ibv_reg_mr(adapter->pd, region->address, region->length, rights_on(adapter, region));
 }
 
 bool region_pin(struct region *region, struct adapter *adapter)
 {
     struct transport *transport = adapter->transport;
-    uint64_t *counters = transport->counters;
-    struct ibv_mr *mr;
 
     if (region->mrs[adapter->index])
         return true;
-    while (!(
-        mr = ibv_reg_mr(adapter->pd, region->address, region->length, rights_on(adapter, region))))
-        if (region->length > transport->memlock_limit || !transport_reclaim(transport))
-            return false;
+
+    /* No reclaiming can make room for more than the whole limit. */
+    struct ibv_mr *mr = region->length > transport->memlock_limit
+                            ? register_on(adapter, region)
+                            : CREATE_RECLAIMING(transport, register_on(adapter, region));
+    if (!mr)
+        return false;
     region->mrs[adapter->index] = mr;
     region->handle.rkeys[adapter->index] = htole64((uint64_t)adapter->generation << 32 | mr->rkey);
-    counters[COUNTER_PINNED] += region->length;
-    counters[COUNTER_PINNED_PEAK] = MAX(counters[COUNTER_PINNED_PEAK], counters[COUNTER_PINNED]);
+    transport_count_pinned(transport, (int64_t)region->length);
     return true;
+}
+
+void region_serve_atomics_on(struct region *region, const struct adapter *adapter)
+{
+    ASSERT(region->mrs[adapter->index]);
+    region->handle.atomic_adapter = htole64(adapter->index + 1);
 }
 
 static void unpin(struct region *region, struct adapter *adapter)
@@ -50,17 +80,17 @@ static void unpin(struct region *region, struct adapter *adapter)
     ibv_dereg_mr(region->mrs[adapter->index]);
     region->mrs[adapter->index] = NULL;
     region->handle.rkeys[adapter->index] = 0;
-    /* Peers that hold the stale key will use messages, so everyone else must too. */
+    /* Peers that hold the stale rkey will send atomics as messages, so all others must too. */
     if (le64toh(region->handle.atomic_adapter) == adapter->index + 1u)
         region->handle.atomic_adapter = 0;
-    adapter->transport->counters[COUNTER_PINNED] -= region->length;
+    transport_count_pinned(adapter->transport, -(int64_t)region->length);
 }
 
 void regions_unpin(struct adapter *adapter)
 {
     struct region *region;
 
-    LIST_FOREACH (region, &adapter->transport->regions, entry)
+    LIST_FOREACH (region, &table_of(adapter->transport)->all, entry)
         unpin(region, adapter);
 }
 
@@ -71,42 +101,26 @@ static struct region *create(struct transport *transport, void *address, size_t 
 
     if (!region)
         return NULL;
-    /* Verbs demands it. Otherwise it is left out, as a send buffer may be read-only. */
+    /* Remote writes need local write access. Other regions go without: they may be read-only. */
     if (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC))
         access |= IBV_ACCESS_LOCAL_WRITE;
     *region = (struct region){.address = address, .length = length, .access = access};
-    LIST_INSERT_HEAD(&transport->regions, region, entry);
+    LIST_INSERT_HEAD(&table_of(transport)->all, region, entry);
     return region;
 }
 
-void region_refresh(struct transport *transport, struct region *region)
-{
-    for (unsigned i = 0; i < transport->adapter_count; i++) {
-        struct adapter *adapter = &transport->adapters[i];
-
-        /* The adapter's own buffers come first, or the user's could leave no room for them. */
-        if (!region->mrs[i] && adapter_wants_memory(adapter) && adapter_start(adapter))
-            region_pin(region, adapter);
-    }
-}
-
-struct region *region_open(struct transport *transport, void *address, size_t length,
+struct region *region_wrap(struct transport *transport, void *address, size_t length,
                            unsigned access)
 {
     struct region *region = create(transport, address, length, access);
 
     if (!region)
         return NULL;
-    region->handle.key = htole64(idmap_insert(&transport->region_keys, region));
-    if (!region->handle.key) {
-        region_close(transport, region);
-        return NULL;
-    }
-    region_refresh(transport, region);
-    if ((access & IBV_ACCESS_REMOTE_ATOMIC) && transport->hardware_atomics && region->mrs[0] &&
-        atomic_support_of(&transport->adapters[0]) >= ATOMIC_SUPPORT_SWAPPED)
-        region->handle.atomic_adapter = htole64(1);
-    return region;
+    region->handle.key = htole64(idmap_insert(&table_of(transport)->keys, region));
+    if (region->handle.key)
+        return region;
+    region_close(transport, region);
+    return NULL;
 }
 
 struct region *region_allocate(struct transport *transport, size_t length, unsigned access,
@@ -135,10 +149,10 @@ struct region *region_allocate(struct transport *transport, size_t length, unsig
 
 void region_close(struct transport *transport, struct region *region)
 {
-    for (unsigned i = 0; i < transport->adapter_count; i++)
-        unpin(region, &transport->adapters[i]);
+    FOR_EACH_ADAPTER (adapter, transport)
+        unpin(region, adapter);
     if (region->handle.key)
-        idmap_remove(&transport->region_keys, le64toh(region->handle.key));
+        idmap_remove(&table_of(transport)->keys, le64toh(region->handle.key));
     if (region->owns_memory)
         munmap(region->address, region->length);
     LIST_REMOVE(region, entry);
@@ -150,7 +164,7 @@ bool regions_hold(struct transport *transport, uint64_t address, unsigned access
     struct region *region;
 
     regions_close_retired(transport);
-    LIST_FOREACH (region, &transport->regions, entry)
+    LIST_FOREACH (region, &table_of(transport)->all, entry)
         if (address - (uintptr_t)region->address < region->length && (region->access & access))
             break;
     return region;
@@ -168,12 +182,12 @@ struct region *region_of_handle(struct region_handle *handle)
 
 void region_set_client_data(struct region *region, void *data)
 {
-    region->owner = data;
+    region->client_data = data;
 }
 
 void *region_client_data(const struct region *region)
 {
-    return region->owner;
+    return region->client_data;
 }
 
 unsigned region_mr_count(const struct region *region)
@@ -187,27 +201,44 @@ unsigned region_mr_count(const struct region *region)
 
 void region_retire(struct transport *transport, struct region *region)
 {
-    region->next_retired = transport->retired_regions;
-    while (
-        !atomic_compare_exchange_weak(&transport->retired_regions, &region->next_retired, region))
-        ;
+    struct region_table *table = table_of(transport);
+
+    region->next_retired = table->retired;
+    while (!atomic_compare_exchange_weak(&table->retired, &region->next_retired, region))
+        continue;
 }
 
 void regions_close_retired(struct transport *transport)
 {
-    if (!atomic_load_explicit(&transport->retired_regions, memory_order_relaxed))
+    struct region_table *table = table_of(transport);
+
+    if (!atomic_load_explicit(&table->retired, memory_order_relaxed))
         return;
-    for (struct region *region = atomic_exchange(&transport->retired_regions, NULL), *next; region;
+    for (struct region *region = atomic_exchange(&table->retired, NULL), *next; region;
          region = next) {
         next = region->next_retired;
         region_close(transport, region);
     }
 }
 
+bool regions_reclaim(struct transport *transport)
+{
+    const struct region_table *table = table_of(transport);
+    int error = errno;
+
+    if (error == ENOMEM && !table->retired && transport->client.reclaim)
+        transport->client.reclaim(transport->client.context);
+
+    bool has_freed = error == ENOMEM && table->retired;
+    regions_close_retired(transport);
+    errno = error;
+    return has_freed;
+}
+
 void *region_access(struct transport *transport, uint64_t key, uint64_t address, uint64_t length,
                     unsigned access)
 {
-    struct region *region = idmap_find(&transport->region_keys, key);
+    struct region *region = idmap_find(&table_of(transport)->keys, key);
 
     if (!region || !(region->access & access))
         return NULL;

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "btl/core/context.h"
+#include "btl/device/device_set.h"
 
 struct buffer_chunk {
     struct buffer_chunk *next;
@@ -13,21 +13,21 @@ struct buffer_chunk {
 
 static void pool_setup(struct transport *transport, struct buffer_pool *pool)
 {
-    uint64_t affordable = transport_pin_share(transport) / pool->buffer_size;
+    uint64_t affordable = devices_pin_share(transport) / pool->buffer_size;
 
     pool->ceiling = MAX(MIN(pool->ceiling, affordable), pool->chunk_buffers);
 }
 
 void buffer_pools_init(struct transport *transport)
 {
-    transport->small_buffers = (struct buffer_pool){.buffer_size = SMALL_BUFFER_SIZE,
-                                                    .chunk_buffers = 128,
-                                                    .per_peer = WIRE_MAX_WINDOW,
-                                                    .ceiling = 4096};
-    transport->large_buffers = (struct buffer_pool){
+    devices_of(transport)->small_buffers = (struct buffer_pool){.buffer_size = SMALL_BUFFER_SIZE,
+                                                                .chunk_buffers = 128,
+                                                                .per_peer = WIRE_MAX_WINDOW,
+                                                                .ceiling = 4096};
+    devices_of(transport)->large_buffers = (struct buffer_pool){
         .buffer_size = LARGE_BUFFER_SIZE, .chunk_buffers = 16, .per_peer = 32, .ceiling = 256};
-    pool_setup(transport, &transport->small_buffers);
-    pool_setup(transport, &transport->large_buffers);
+    pool_setup(transport, &devices_of(transport)->small_buffers);
+    pool_setup(transport, &devices_of(transport)->large_buffers);
 }
 
 static size_t pool_free(struct transport *transport, struct buffer_pool *pool)
@@ -42,16 +42,15 @@ static size_t pool_free(struct transport *transport, struct buffer_pool *pool)
 
 size_t buffer_pools_fini(struct transport *transport)
 {
-    return pool_free(transport, &transport->small_buffers) +
-           pool_free(transport, &transport->large_buffers);
+    return pool_free(transport, &devices_of(transport)->small_buffers) +
+           pool_free(transport, &devices_of(transport)->large_buffers);
 }
 
 static bool pin_on_started_adapters(struct transport *transport, struct region *region)
 {
-    for (unsigned i = 0; i < transport->adapter_count; i++) {
-        struct adapter *adapter = &transport->adapters[i];
-
-        /* A failed one pins nothing more, and may still have a stream that is not yet closed. */
+    FOR_EACH_ADAPTER (adapter, transport) {
+        /* A failed adapter pins nothing more, yet its connections may post until they are closed.
+         */
         if (adapter->state == ADAPTER_FAILED ||
             (adapter->state == ADAPTER_STARTED && !region_pin(region, adapter)))
             return false;
@@ -63,7 +62,7 @@ static bool grow(struct transport *transport, struct buffer_pool *pool)
 {
     struct buffer_chunk *chunk =
         malloc(sizeof *chunk + pool->chunk_buffers * sizeof(struct send_buffer));
-    size_t lead = pool == &transport->large_buffers ? BUFFER_LEAD : 0;
+    size_t lead = pool == &devices_of(transport)->large_buffers ? BUFFER_LEAD : 0;
     size_t size = lead + pool->chunk_buffers * pool->buffer_size;
     struct region *region =
         chunk ? region_allocate(transport, size, IBV_ACCESS_LOCAL_WRITE, NULL) : NULL;
@@ -100,8 +99,8 @@ static bool pool_start(struct buffer_pool *pool, struct adapter *adapter)
 
 bool buffer_pools_start(struct adapter *adapter)
 {
-    return pool_start(&adapter->transport->small_buffers, adapter) &&
-           pool_start(&adapter->transport->large_buffers, adapter);
+    return pool_start(&devices_of(adapter->transport)->small_buffers, adapter) &&
+           pool_start(&devices_of(adapter->transport)->large_buffers, adapter);
 }
 
 struct send_buffer *buffer_get(struct transport *transport, struct buffer_pool *pool)

@@ -6,13 +6,15 @@
 #define BTL_DEVICE_SEND_BUFFER_H
 
 #include "btl/device/region.h"
+#include "btl/wire/wire.h"
 
 enum {
     SMALL_BUFFER_SIZE = 512,
     SMALL_PAYLOAD = SMALL_BUFFER_SIZE - sizeof(struct trailer),
     LARGE_BUFFER_SIZE = LARGE_PAYLOAD + CACHE_LINE,
-    /* So that no large buffer starts a page. AMD's string copy is forty times slower where its
-     * target lies just after its source within a page, as a payload then would after a user's. */
+    /* An offset, so that no large buffer starts a page. AMD's string copy is forty times slower
+     * where its target lies just after its source within a page, as a payload then would after a
+     * user's. */
     BUFFER_LEAD = CACHE_LINE,
     BUFFER_OVERDRAFT = 4, /* how many times its ceiling a pool can reach */
 };
@@ -23,7 +25,7 @@ struct send_buffer {
     struct buffer_pool *pool;
     struct region *region;
     uint32_t wire_length;
-    uint32_t position; /* in a send queue, while it carries a note */
+    uint32_t position; /* of its WR in the send queue, where the completion matters */
 };
 
 struct buffer_pool {
@@ -44,11 +46,11 @@ bool buffer_pools_start(struct adapter *adapter);
 /* Returns NULL when no more memory can be pinned. */
 struct send_buffer *buffer_get(struct transport *transport, struct buffer_pool *pool);
 
-/* The pool has a free buffer. */
 static inline struct send_buffer *buffer_take(struct buffer_pool *pool)
 {
     struct send_buffer *buffer = pool->free_buffers;
 
+    ASSERT(buffer);
     pool->free_buffers = buffer->next;
     pool->in_use++;
     return buffer;
@@ -58,12 +60,13 @@ static inline void buffer_put(struct send_buffer *buffer)
 {
     struct buffer_pool *pool = buffer->pool;
 
+    ASSERT(pool->in_use > 0);
     buffer->next = pool->free_buffers;
     pool->free_buffers = buffer;
     pool->in_use--;
 }
 
-/* The list from there on. */
+/* Puts back a list of buffers, from this link to its end. */
 static inline void buffers_put(struct send_buffer **from)
 {
     for (struct send_buffer *buffer; (buffer = *from);) {
@@ -73,8 +76,9 @@ static inline void buffers_put(struct send_buffer **from)
 }
 
 /*
- * How many more buffers a peer may take. It never holds more than it leaves, so that copies kept
- * for peers that sleep leave the others one each, until the overdraft is used up.
+ * How many more buffers a peer may take. A peer may hold at most half of the buffers that others do
+ * not hold, since a peer outside MPI gives none back. Every peer gets one, until the overdraft
+ * ends.
  */
 static inline uint32_t buffer_allowance(const struct buffer_pool *pool, uint32_t held)
 {

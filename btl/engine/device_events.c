@@ -1,26 +1,17 @@
-/* Hands each event of a device to the part of the transport that it concerns. */
-#include "async/device.h"
-#include "btl/conn/xrc_send.h"
+/* Hands each async event of a device to the part of the transport that it concerns. */
 #include "btl/connect/apm.h"
-#include "btl/connect/handshake.h"
+#include "btl/connect/ud/ud.h"
 #include "btl/device/recv_queue.h"
+#include "btl/engine/engine.h"
 
-static void handle_conn_event(struct conn *conn, const struct async_event *event)
+static void handle_send_queue_event(struct send_queue *queue, const struct async_event *event)
 {
     if (event->action == ASYNC_QP_FAILED)
-        conn_fail(conn, ibv_event_type_str(event->type));
+        send_queue_fail(queue, ibv_event_type_str(event->type));
     else if (event->action == ASYNC_QP_MIGRATED)
-        apm_note_migration(conn);
+        apm_note_migration(queue);
     else
-        conn->destroy_at = 0;
-}
-
-static void handle_xrc_send_event(struct xrc_send_qp *send_qp, const struct async_event *event)
-{
-    if (event->action != ASYNC_QP_DRAINED && xrc_send_leader(send_qp))
-        handle_conn_event(send_qp->leader, event);
-    else if (event->action == ASYNC_QP_FAILED)
-        xrc_send_stop(send_qp);
+        send_queue_note_last_wqe(queue);
 }
 
 static void handle_qp_event(const struct async_event *event)
@@ -28,37 +19,34 @@ static void handle_qp_event(const struct async_event *event)
     struct qp_owner *owner = CONTAINER_OF(event->qp, struct qp_owner, mark);
 
     switch (owner->kind) {
-    case OWNER_CONN:
-        handle_conn_event(CONTAINER_OF(owner, struct conn, owner), event);
-        break;
-    case OWNER_UD:
-        if (event->action == ASYNC_QP_FAILED)
-            CONTAINER_OF(owner, struct ud_queue, owner)->is_broken = true;
-        break;
-    case OWNER_XRC_SEND:
-        handle_xrc_send_event(CONTAINER_OF(owner, struct xrc_send_qp, owner), event);
+    case OWNER_SEND_QUEUE:
+        handle_send_queue_event(CONTAINER_OF(owner, struct send_queue, owner), event);
         break;
     case OWNER_XRC_RECV:
         if (event->action == ASYNC_QP_MIGRATED)
-            apm_note_recv_qp_migration(CONTAINER_OF(owner, struct conn, owner));
+            apm_note_recv_qp_migration(CONTAINER_OF(owner, struct conn, xrc.recv_owner));
+        break;
+    case OWNER_UD:
+        if (event->action == ASYNC_QP_FAILED)
+            ud_note_error(owner);
         break;
     }
 }
 
-void adapter_handle_event(void *argument, const struct async_event *event)
+void engine_handle_event(void *argument, const struct async_event *event)
 {
     struct adapter *adapter = argument;
 
-    adapter->transport->counters[COUNTER_EVENTS]++;
+    transport_count(adapter->transport, COUNTER_EVENTS);
     log_verbose(&adapter->transport->log, "%s: event: %s", adapter->name,
                 ibv_event_type_str(event->type));
     switch (event->action) {
     case ASYNC_NOTICE:
         break;
     case ASYNC_PORT_CHANGED:
-        for (struct rail *rail = NULL; (rail = adapter_next_rail(adapter, rail));)
+        FOR_EACH_RAIL_OF (rail, adapter)
             if (rail->number == event->port)
-                rail->query_at = 0;
+                rail_mark_changed(rail);
         break;
     case ASYNC_QP_FAILED:
     case ASYNC_QP_MIGRATED:
@@ -66,8 +54,9 @@ void adapter_handle_event(void *argument, const struct async_event *event)
         handle_qp_event(event);
         break;
     case ASYNC_SRQ_LOW:
-        if (adapter->state == ADAPTER_STARTED && adapter->shared_receives)
-            recv_queue_handle_limit(adapter->shared_receives);
+        if (adapter->state == ADAPTER_STARTED && adapter->shared_receives &&
+            recv_queue_handle_limit(adapter->shared_receives) != 0)
+            adapter_fail(adapter, "its shared receive queue refused buffers");
         break;
     case ASYNC_DEVICE_FAILED:
         adapter_fail(adapter, ibv_event_type_str(event->type));

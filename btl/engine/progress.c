@@ -1,29 +1,34 @@
-/* The progress call: rings, completions, the async base, and then whatever they left to do. */
-#include "btl/engine/progress.h"
+/* The progress call: rings, CQEs, the async base, and then the tick and the run queue. */
 #include "btl/connect/handshake.h"
+#include "btl/connect/ud/ud.h"
+#include "btl/core/wr_id.h"
 #include "btl/device/recv_queue.h"
-#include "btl/message/credit.h"
-#include "btl/message/eager_ring.h"
-#include "btl/message/receive.h"
-#include "btl/rma/transfer.h"
+#include "btl/engine/engine.h"
+#include "btl/message/send.h"
+#include "btl/peer/schedule.h"
 #include "common/barrier.h"
 
 enum { POLL_BATCH = 16, BUSY_CALLS_PER_SWEEP = 16 };
 
-static ALWAYS_INLINE void deliver(struct endpoint *endpoint, struct trailer *trailer, uint8_t kind,
-                                  size_t length)
+static ALWAYS_INLINE void deliver(struct transport *transport, struct endpoint *endpoint,
+                                  struct trailer *trailer, uint8_t kind, size_t length)
 {
-    const struct transport_client *client = &endpoint->transport->client;
-    char *payload = (char *)trailer - align_up(length, WIRE_ALIGNMENT);
-
-    if (unlikely(kind != MESSAGE_DATA || endpoint->stalled)) {
-        receive_in_general(endpoint, trailer, kind, payload, length);
+    if (unlikely(kind != MESSAGE_DATA || tx_of(endpoint)->stalled)) {
+        receive_in_general(endpoint, trailer, kind, length);
         return;
     }
-    credit_take(endpoint, le32toh(trailer->ack));
-    client->receive(endpoint, trailer->tag, payload, length, client->context);
+    send_take_ack(endpoint, le32toh(trailer->ack));
+    transport->client.receive(endpoint, trailer->tag, wire_payload(trailer, length), length,
+                              transport->client.context);
     barrier_before_device_write();
-    credit_count_message(endpoint);
+    ack_count_message(endpoint);
+}
+
+/* The sender's copy may be sound, so a repair fetches the message again. */
+static NOINLINE void receive_damaged(struct conn *conn)
+{
+    transport_count(conn->adapter->transport, COUNTER_DROPPED);
+    conn_fail(conn, "a damaged message arrived");
 }
 
 static ALWAYS_INLINE bool has_arrived(const struct trailer *trailer)
@@ -31,78 +36,81 @@ static ALWAYS_INLINE bool has_arrived(const struct trailer *trailer)
     return __atomic_load_n(&trailer->kind, __ATOMIC_RELAXED) != 0;
 }
 
-/* Returns false if what lies there is not the next message. */
-static ALWAYS_INLINE bool take_from_ring(struct endpoint *endpoint, struct trailer *trailer)
+/* Returns false if what lies in the slot is not the next message. */
+static ALWAYS_INLINE bool take_from_ring(struct transport *transport, struct endpoint *endpoint,
+                                         struct trailer *trailer)
 {
     barrier_after_device_write();
 
     uint8_t kind = trailer->kind;
     size_t length = le16toh(trailer->length);
     trailer->kind = 0;
-    /* A channel that failed can leave behind a message that has since come another way. */
-    if (unlikely(le32toh(trailer->sequence) != endpoint->expected))
+    /* A connection that failed can leave behind a message that has since come another way. */
+    if (unlikely(le32toh(trailer->sequence) != rx_of(endpoint)->expected))
         return false;
     if (unlikely(length > RING_PAYLOAD)) {
-        receive_damaged(endpoint->ring->conn);
+        receive_damaged(stream_of(endpoint)->ring->conn);
         return false;
     }
-    endpoint->transport->counters[COUNTER_RING_RECEIVES]++;
-    deliver(endpoint, trailer, kind, length);
+    transport_count(transport, COUNTER_RING_RECEIVES);
+    deliver(transport, endpoint, trailer, kind, length);
     return true;
 }
 
-/* No more than a ring holds, or a fast writer could keep us here. */
+/* Takes no more than a ring holds, or a fast writer could keep us here. */
 static NOINLINE int empty_ring(struct endpoint *endpoint)
 {
     int count = 0;
 
-    while (count < RING_SLOTS && endpoint->ring && has_arrived(ring_next_trailer(endpoint)) &&
-           take_from_ring(endpoint, ring_next_trailer(endpoint)))
+    while (count < RING_SLOTS && stream_of(endpoint)->ring &&
+           has_arrived(ring_next_trailer(endpoint)) &&
+           take_from_ring(endpoint->transport, endpoint, ring_next_trailer(endpoint)))
         count++;
     return count;
 }
 
-/* Everything but the next message on a ready channel. Returns whether to deliver it after all. */
+/* For all but the next message on a ready connection. Returns whether to deliver it after all. */
 static NOINLINE bool handle_irregular(struct conn *conn, struct trailer *trailer, size_t length)
 {
     struct endpoint *endpoint = conn->endpoint;
+    const struct rx_state *rx = rx_of(endpoint);
+    uint32_t sequence = le32toh(trailer->sequence);
 
     if (conn->state == CONN_ACCEPTED)
         handshake_confirm(conn);
     if (trailer->kind == MESSAGE_UNSEQUENCED) {
         if (trailer->tag != CONTROL_ACK)
             empty_ring(endpoint);
-        credit_take(endpoint, le32toh(trailer->ack));
-        receive_unsequenced(conn, trailer, (char *)trailer - align_up(length, WIRE_ALIGNMENT),
-                            length);
+        receive_unsequenced(conn, trailer, length);
         return false;
     }
     /* The messages before this one were written to the ring, and have landed by now. */
-    if ((int32_t)(le32toh(trailer->sequence) - endpoint->expected) > 0)
+    if (sequence_is_after(sequence, rx->expected))
         empty_ring(endpoint);
-
-    int32_t ahead = (int32_t)(le32toh(trailer->sequence) - endpoint->expected);
-    if (ahead > 0) {
+    if (sequence_is_after(sequence, rx->expected)) {
         conn_fail(conn, "a message was skipped");
-    } else if (ahead < 0) {
-        credit_take(endpoint, le32toh(trailer->ack));
-        credit_force_ack(endpoint);
+    } else if (sequence != rx->expected) {
+        /* A duplicate from a replay: the sender lacks our ACK. */
+        send_take_ack(endpoint, le32toh(trailer->ack));
+        ack_force(endpoint);
     }
-    return ahead == 0;
+    return sequence == rx->expected;
 }
 
-static ALWAYS_INLINE void handle_message(struct transport *transport, char *data, uint32_t size)
+static ALWAYS_INLINE void handle_message(struct engine *engine, char *data, uint32_t size)
 {
+    struct transport *transport = &engine->transport;
+
     if (unlikely(size < sizeof(struct trailer) || size % WIRE_ALIGNMENT != 0)) {
-        transport->counters[COUNTER_DROPPED]++;
+        transport_count(transport, COUNTER_DROPPED);
         return;
     }
 
     struct trailer *trailer = (struct trailer *)(data + size) - 1;
-    struct conn *conn = conn_named(transport, le32toh(trailer->conn));
+    struct conn *conn = conn_named(&engine->conns, le32toh(trailer->conn));
     size_t length = le16toh(trailer->length);
     if (unlikely(!conn || conn->state == CONN_OFFERED)) {
-        transport->counters[COUNTER_DROPPED]++;
+        transport_count(transport, COUNTER_DROPPED);
         return;
     }
     if (unlikely(wire_length(length) != size)) {
@@ -111,47 +119,52 @@ static ALWAYS_INLINE void handle_message(struct transport *transport, char *data
     }
 
     struct endpoint *endpoint = conn->endpoint;
-    bool is_next = le32toh(trailer->sequence) == endpoint->expected &&
+    bool is_next = le32toh(trailer->sequence) == rx_of(endpoint)->expected &&
                    trailer->kind != MESSAGE_UNSEQUENCED && conn->state == CONN_READY;
     if (!is_next && !handle_irregular(conn, trailer, length))
         return;
-    transport
-        ->counters[conn->private_receives ? COUNTER_PRIVATE_RECEIVES : COUNTER_SHARED_RECEIVES]++;
-    deliver(endpoint, trailer, trailer->kind, length);
-    if (length <= RING_PAYLOAD && ++conn->small_receives % RING_THRESHOLD == 0)
-        ring_consider(conn);
+    transport_count(transport,
+                    conn->private_receives ? COUNTER_PRIVATE_RECEIVES : COUNTER_SHARED_RECEIVES);
+    deliver(transport, endpoint, trailer, trailer->kind, length);
+    ring_count_send(conn, length);
 }
 
-/* On a shared queue, only the number of the queue pair says whose receive failed. */
-static NOINLINE void handle_receive_error(struct adapter *adapter, const struct ibv_wc *wc)
-{
-    struct peer *peer;
-    struct rail_pair *pair;
-
-    LIST_FOREACH (peer, &adapter->transport->peers, entry)
-        SLIST_FOREACH (pair, &contact_of(endpoint_of(peer))->pairs, entry)
-            if (pair->conn && pair->conn->adapter == adapter &&
-                pair->conn->recv_qp->qp_num == wc->qp_num)
-                conn_complete_error(pair->conn, wc->status);
-}
-
+/* `owner` is NULL for a receive on the SRQ. */
 static ALWAYS_INLINE void handle_receive(struct adapter *adapter, struct conn *owner,
                                          const struct ibv_wc *wc)
 {
     struct recv_queue *queue = owner ? owner->private_receives : adapter->shared_receives;
-    struct recv_slot *receive = &queue->receives[wr_id_index(wc->wr_id)];
+    struct recv_slot *slot = &queue->slots[wr_id_index(wc->wr_id)];
 
+    ASSERT(wr_id_index(wc->wr_id) < queue->size);
     if (likely(wc->status == IBV_WC_SUCCESS))
-        handle_message(adapter->transport, receive->data, wc->byte_len);
+        handle_message(engine_of(adapter->transport), slot->data, wc->byte_len);
     else if (owner)
         conn_complete_error(owner, wc->status);
     else
-        handle_receive_error(adapter, wc);
-    if (!owner || owner->state != CONN_DRAINING)
-        recv_queue_recycle(queue, receive);
+        conns_complete_recv_error(adapter, wc);
+    if ((owner && owner->has_failed) || likely(recv_queue_recycle(queue, slot) == 0))
+        return;
+    if (owner)
+        conn_fail(owner, "the receive queue refused buffers");
+    else
+        adapter_fail(adapter, "its shared receive queue refused buffers");
 }
 
-static NOINLINE int handle_completions(struct adapter *adapter, const struct ibv_wc *wcs, int count)
+static void handle_send(struct conn *conn, const struct ibv_wc *wc)
+{
+    if (wc->status != IBV_WC_SUCCESS) {
+        conn_complete_error(conn, wc->status);
+        return;
+    }
+    conn_complete_send(conn, wc);
+    if (conn->rdma.count > 0)
+        transfers_complete(conn);
+    if (tx_of(conn->endpoint)->stalled || transfers_are_waiting(conn->endpoint))
+        endpoint_schedule(conn->endpoint);
+}
+
+static NOINLINE int handle_cqes(struct adapter *adapter, const struct ibv_wc *wcs, int count)
 {
     if (count < 0)
         adapter_fail(adapter, "its completion queue cannot be polled");
@@ -162,14 +175,12 @@ static NOINLINE int handle_completions(struct adapter *adapter, const struct ibv
 
         if (type >= WR_UD_SEND)
             ud_complete(adapter, wc);
-        else if (key && !(conn = idmap_find(&adapter->transport->conn_keys, key)))
+        else if (key && !(conn = idmap_find(&engine_of(adapter->transport)->conns.keys, key)))
             continue;
         else if (type == WR_RECV || !conn)
             handle_receive(adapter, conn, wc);
-        else if (wc->status == IBV_WC_SUCCESS)
-            conn_complete_send(conn, wc);
         else
-            conn_complete_error(conn, wc->status);
+            handle_send(conn, wc);
     }
     return MAX(count, 0);
 }
@@ -177,9 +188,9 @@ static NOINLINE int handle_completions(struct adapter *adapter, const struct ibv
 static ALWAYS_INLINE int poll_adapter(struct adapter *adapter)
 {
     struct ibv_wc wcs[POLL_BATCH];
-    int count = ibv_poll_cq(adapter->cq, POLL_BATCH, wcs);
+    int count = poll_cqes(adapter->cq, wcs, POLL_BATCH);
 
-    return likely(count == 0) ? 0 : handle_completions(adapter, wcs, count);
+    return likely(count == 0) ? 0 : handle_cqes(adapter, wcs, count);
 }
 
 int progress_drain(struct adapter *adapter, unsigned most)
@@ -191,81 +202,84 @@ int progress_drain(struct adapter *adapter, unsigned most)
     return (int)total;
 }
 
-static NOINLINE int do_work(struct transport *transport)
+/* A tick that is due comes before any endpoint's turn, as it closes the adapters that have failed.
+ */
+static NOINLINE int do_work(struct engine *engine)
 {
-    int count = transport->tick_is_due ? transport_tick(transport) : 0;
+    struct transport *transport = &engine->transport;
+    int count = 0;
 
-    while (transport->has_work) {
-        transport->has_work = false;
-        for (struct endpoint *endpoint; (endpoint = STAILQ_FIRST(&transport->runnable)); count++) {
-            STAILQ_REMOVE_HEAD(&transport->runnable, runnable_entry);
-            endpoint->is_runnable = false;
+    while (transport_take_work(transport)) {
+        if (transport_take_tick(transport))
+            count += transport_tick(engine);
+        for (struct endpoint *endpoint;
+             !transport->tick_is_due && (endpoint = schedule_take_runnable(transport)); count++)
             endpoint_run(endpoint);
-        }
         count += transfers_report_finished(transport);
     }
     return count;
 }
 
 /* The end of every call that looks at more than one ring. */
-static NOINLINE int finish(struct transport *transport, struct adapter **unpolled, int count)
+static NOINLINE int finish(struct engine *engine, struct adapter **unpolled, int count)
 {
     while (*unpolled)
         count += poll_adapter(*unpolled++);
-    async_poll(transport->base);
-    if (transport->has_work)
-        count += do_work(transport);
-    transport->in_progress = false;
+    async_poll(engine->transport.base);
+    if (engine->transport.has_work)
+        count += do_work(engine);
+    engine->in_progress = false;
     return count;
 }
 
-/* Does what `finish` would, and costs little when one adapter has nothing to say. */
-static NOINLINE int poll_queues(struct transport *transport)
+/* Does what `finish` would, and costs little when the only adapter has no CQE. */
+static NOINLINE int poll_queues(struct engine *engine)
 {
-    struct adapter **polled = transport->polled;
+    struct adapter **polled = engine->devices.polled;
     struct ibv_wc wcs[POLL_BATCH];
-    int count = likely(polled[0]) ? ibv_poll_cq(polled[0]->cq, POLL_BATCH, wcs) : 0;
+    int count = likely(polled[0]) ? poll_cqes(polled[0]->cq, wcs, POLL_BATCH) : 0;
 
     if (count != 0)
-        return finish(transport, &polled[1], handle_completions(polled[0], wcs, count));
-    if (polled[1] || transport->has_work || async_is_due(transport->base))
-        return finish(transport, &polled[1], 0);
-    transport->in_progress = false;
+        return finish(engine, &polled[1], handle_cqes(polled[0], wcs, count));
+    if (polled[1] || engine->transport.has_work || async_is_due(engine->transport.base))
+        return finish(engine, &polled[1], 0);
+    engine->in_progress = false;
     return 0;
 }
 
-static NOINLINE int sweep(struct transport *transport)
+static NOINLINE int sweep(struct engine *engine)
 {
     int count = 1;
 
-    for (struct endpoint **writer = transport->ring_writers; *writer; writer++)
+    for (struct endpoint **writer = engine->rings.writers; *writer; writer++)
         count += empty_ring(*writer);
-    return finish(transport, transport->polled, count);
+    return finish(engine, engine->devices.polled, count);
 }
 
 /* The caller is likely waiting for this very message, so most such calls look no further. */
-static NOINLINE int take_one(struct endpoint *writer, struct trailer *trailer)
+static NOINLINE int take_one(struct engine *engine, struct endpoint *writer,
+                             struct trailer *trailer)
 {
-    take_from_ring(writer, trailer);
-
-    struct transport *transport = writer->transport;
-    if (unlikely(++transport->busy_calls % BUSY_CALLS_PER_SWEEP == 0 || transport->has_work))
-        return sweep(transport);
-    transport->in_progress = false;
+    take_from_ring(&engine->transport, writer, trailer);
+    if (unlikely(++engine->busy_calls % BUSY_CALLS_PER_SWEEP == 0 || engine->transport.has_work))
+        return sweep(engine);
+    engine->in_progress = false;
     return 1;
 }
 
 int transport_progress(struct transport *transport)
 {
-    if (unlikely(transport->in_progress))
+    struct engine *engine = engine_of(transport);
+
+    if (unlikely(engine->in_progress))
         return 0;
-    transport->in_progress = true;
-    for (struct endpoint **writer = transport->ring_writers; *writer; writer++) {
+    engine->in_progress = true;
+    for (struct endpoint **writer = engine->rings.writers; *writer; writer++) {
         struct endpoint *endpoint = *writer;
         struct trailer *trailer = ring_next_trailer(endpoint);
 
         if (has_arrived(trailer))
-            return take_one(endpoint, trailer);
+            return take_one(engine, endpoint, trailer);
     }
-    return poll_queues(transport);
+    return poll_queues(engine);
 }

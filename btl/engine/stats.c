@@ -1,9 +1,8 @@
-#include "btl/transport.h"
-
+/* Reading the counters, and the stats line. */
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "btl/core/context.h"
+#include "btl/conn/conn.h"
 
 const struct counter_description counter_descriptions[COUNTER_COUNT] = {
     [COUNTER_CONNECTIONS] = {"connections", "Connections made, over all rails"},
@@ -33,36 +32,36 @@ uint64_t stats_counter(const struct transport *transport, enum counter counter)
 {
     bool counts_fast_path = counter == COUNTER_INLINE || counter == COUNTER_RING_SENDS;
 
-    return transport->counters[counter] + (counts_fast_path ? transport->inline_ring_sends : 0);
+    return transport->counters[counter] + (counts_fast_path ? transport->fast_ring_sends : 0);
 }
 
 bool stats_rail(const struct transport *transport, unsigned index, struct rail_stats *stats)
 {
-    if (index >= transport->rail_count)
+    if (index >= devices_of(transport)->rail_count)
         return false;
 
-    const struct rail *rail = &transport->rails[index];
+    const struct rail *rail = rail_at(transport, index);
     *stats = (struct rail_stats){rail_name(rail), rail_works(rail), rail->connections, rail->bytes};
     return true;
 }
 
 void stats_format(const struct transport *transport, char *text, size_t size)
 {
-    const struct connector *first = transport->rails[0].connector, *other = NULL;
+    const struct conn_table *conns = conns_of(transport);
+    const struct connector *first = rail_at(transport, 0)->connector, *other = NULL;
 
-    for (unsigned i = 1; i < transport->rail_count; i++)
-        if (transport->rails[i].connector != first)
-            other = transport->rails[i].connector;
+    FOR_EACH_RAIL (rail, transport)
+        if (rail->connector != first)
+            other = rail->connector;
     snprintf(text, size, "host=%s rank=%" PRIu32 " transport=%s connect=%s%s%s",
-             transport->address->host, (uint32_t)transport->name,
-             !transport->has_used_xrc ? "rc"
-             : transport->has_used_rc ? "xrc,rc"
-                                      : "xrc",
+             devices_of(transport)->address->host, (uint32_t)transport->name,
+             !conns->has_used_xrc ? "rc"
+             : conns->has_used_rc ? "xrc,rc"
+                                  : "xrc",
              first->name, other ? "," : "", other ? other->name : "");
     for (unsigned i = 0; i <= COUNTER_PINNED_PEAK; i++)
         text_append(text, size, " %s=%" PRIu64, counter_descriptions[i].name,
                     stats_counter(transport, i));
-    for (unsigned i = 0; i < transport->rail_count; i++)
-        text_append(text, size, " bytes_%s=%" PRIu64, rail_name(&transport->rails[i]),
-                    transport->rails[i].bytes);
+    FOR_EACH_RAIL (rail, transport)
+        text_append(text, size, " bytes_%s=%" PRIu64, rail_name(rail), rail->bytes);
 }

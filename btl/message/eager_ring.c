@@ -3,16 +3,7 @@
 #include <stdlib.h>
 
 #include "btl/message/send.h"
-
-#define IDLE_TIME SECOND
-
-bool ring_is_safe_on(const struct conn *conn)
-{
-    uint32_t setting = conn->adapter->transport->config.rings;
-
-    return setting == RINGS_AUTO ? ibv_query_qp_data_in_order(conn->qp, IBV_WR_RDMA_WRITE, 0) == 1
-                                 : setting == RINGS_ON;
-}
+#include "btl/peer/schedule.h"
 
 static void send_about(struct conn *conn, enum control_type type)
 {
@@ -25,14 +16,14 @@ static void recall_idle_ring(struct transport *transport)
 {
     uint64_t now = transport_now(transport);
 
-    for (unsigned i = 0; i < transport->ring_count; i++) {
-        const struct endpoint *writer = transport->ring_writers[i];
-        struct ring *ring = writer->ring;
+    for (struct endpoint **writer = transport->layers.rings->writers; *writer; writer++) {
+        struct ring *ring = stream_of(*writer)->ring;
+        uint32_t expected = rx_of(*writer)->expected;
 
-        if (writer->expected - ring->sequence_seen >= RING_THRESHOLD) {
-            ring->sequence_seen = writer->expected;
+        if (expected - ring->sequence_seen >= RING_THRESHOLD) {
+            ring->sequence_seen = expected;
             ring->seen_at = now;
-        } else if (!ring->is_recalled && now - ring->seen_at > IDLE_TIME) {
+        } else if (!ring->is_recalled && now - ring->seen_at > RING_IDLE_TIME) {
             ring->is_recalled = true;
             send_about(ring->conn, CONTROL_RING_RECALL);
             return;
@@ -42,18 +33,19 @@ static void recall_idle_ring(struct transport *transport)
 
 static unsigned most_rings(const struct transport *transport)
 {
-    return MAX(MIN(transport_pin_share(transport) / 2 / RING_SIZE, (uint64_t)MAX_RINGS), 1);
+    return MAX(MIN(devices_pin_share(transport) / 2 / RING_SIZE, (uint64_t)MAX_RINGS), 1);
 }
 
 void ring_consider(struct conn *conn)
 {
     struct endpoint *endpoint = conn->endpoint;
     struct transport *transport = endpoint->transport;
+    struct stream *stream = stream_of(endpoint);
+    struct ring_set *rings = transport->layers.rings;
 
-    if (!conn->may_have_ring || conn->state != CONN_READY || endpoint->ring ||
-        transport->shutting_down)
+    if (!conn->places_in_order || !conn_is_usable(conn) || stream->ring || transport->shutting_down)
         return;
-    if (transport->ring_count == most_rings(transport)) {
+    if (rings->count == most_rings(transport)) {
         recall_idle_ring(transport);
         return;
     }
@@ -70,12 +62,12 @@ void ring_consider(struct conn *conn)
     *ring = (struct ring){
         .conn = conn,
         .region = region,
-        .sequence_seen = endpoint->expected,
+        .sequence_seen = stream->rx.expected,
         .seen_at = transport_now(transport),
     };
-    endpoint->ring = ring;
-    endpoint->ring_trailers = slots + RING_SLOT_SIZE - sizeof(struct trailer);
-    transport->ring_writers[transport->ring_count++] = endpoint;
+    stream->ring = ring;
+    stream->ring_trailers = slots + RING_SLOT_SIZE - sizeof(struct trailer);
+    rings->writers[rings->count++] = endpoint;
     send_control(endpoint, &(struct control){
                                .type = CONTROL_RING_OFFER,
                                .ring = {.conn = le32toh(conn->peer_key),
@@ -86,57 +78,76 @@ void ring_consider(struct conn *conn)
                            });
 }
 
-void ring_close(struct endpoint *endpoint)
+static void close_ring(struct endpoint *endpoint)
 {
-    struct transport *transport = endpoint->transport;
-    struct endpoint **writers = transport->ring_writers, **place = writers;
+    struct stream *stream = stream_of(endpoint);
+    struct ring_set *rings = endpoint->transport->layers.rings;
+    struct endpoint **place = rings->writers;
 
-    while (*place != endpoint)
-        place++;
-    *place = writers[--transport->ring_count];
-    writers[transport->ring_count] = NULL;
-    region_close(transport, endpoint->ring->region);
-    free(endpoint->ring);
-    endpoint->ring = NULL;
+    for (; *place != endpoint; place++)
+        ASSERT(*place);
+    *place = rings->writers[--rings->count];
+    rings->writers[rings->count] = NULL;
+    region_close(endpoint->transport, stream->ring->region);
+    free(stream->ring);
+    stream->ring = NULL;
+}
+
+static struct ring *ring_on(const struct conn *conn)
+{
+    struct ring *ring = stream_of(conn->endpoint)->ring;
+
+    return ring && ring->conn == conn ? ring : NULL;
+}
+
+void ring_close_if_on(const struct conn *conn)
+{
+    if (ring_on(conn))
+        close_ring(conn->endpoint);
+}
+
+void ring_close_if_returned(struct endpoint *endpoint)
+{
+    const struct ring *ring = stream_of(endpoint)->ring;
+
+    if (ring && ring->is_returned)
+        close_ring(endpoint);
 }
 
 void ring_give_back(struct conn *conn)
 {
-    conn->ring = (struct remote_ring){0};
-    conn_prepare_fast_path(conn);
+    conn_set_remote_ring(conn, (struct remote_ring){0});
     send_about(conn, CONTROL_RING_RETURN);
 }
 
-static void take_offer(struct conn *conn, const struct control *params)
+static void take_offer(struct conn *conn, const struct control *offer)
 {
-    uint32_t slots = params->ring.slots, slot_size = params->ring.slot_size;
+    uint32_t slots = offer->ring.slots, slot_size = offer->ring.slot_size;
 
-    if (conn != conn->endpoint->primary_conn || conn->xrc.send_qp || !powerof2(slots) ||
-        slots < peer_of(conn->endpoint)->address->window || slots > WIRE_MAX_WINDOW ||
+    if (conn != primary_conn_of(conn->endpoint) || conn->type->shares_qps || !powerof2(slots) ||
+        slots < conn->endpoint->address->window || slots > WIRE_MAX_WINDOW ||
         slot_size < wire_length(1) || slot_size > LARGE_BUFFER_SIZE ||
         slot_size % WIRE_ALIGNMENT != 0) {
         ring_give_back(conn);
         return;
     }
-    conn->ring = (struct remote_ring){params->ring.address + slot_size, slots - 1, slot_size,
-                                      params->ring.rkey};
-    conn_prepare_fast_path(conn);
+    conn_set_remote_ring(conn, (struct remote_ring){offer->ring.address + slot_size, slots - 1,
+                                                    slot_size, offer->ring.rkey});
 }
 
 void ring_receive_control(struct endpoint *endpoint, const struct control *control)
 {
     struct conn *conn = conn_find(endpoint, control->ring.conn);
 
-    if (!conn || conn->state != CONN_READY)
+    if (!conn || !conn_is_usable(conn))
         return;
-    if (control->type == CONTROL_RING_OFFER)
+    if (control->type == CONTROL_RING_OFFER) {
         take_offer(conn, control);
-    else if (control->type == CONTROL_RING_RECALL && conn->ring.slot_size)
+    } else if (control->type == CONTROL_RING_RECALL && conn->ring.slot_size) {
         ring_give_back(conn);
-    else if (control->type == CONTROL_RING_RETURN && endpoint->ring &&
-             endpoint->ring->conn == conn) {
-        /* Not here: the message that is being handled could lie in this ring. */
-        endpoint->ring->is_returned = true;
+    } else if (control->type == CONTROL_RING_RETURN && ring_on(conn)) {
+        /* The tick frees the ring, as the message that is being handled could lie in it. */
+        ring_on(conn)->is_returned = true;
         endpoint_request_tick(endpoint);
     }
 }

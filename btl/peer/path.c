@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { HOP_LIMIT = 255 };
-
 static unsigned lid_offsets(const struct rail_address *local, const struct rail_address *remote)
 {
     return MIN(1 << MIN(local->lmc, remote->lmc), WIRE_MAX_LID_OFFSET + 1);
@@ -39,15 +37,15 @@ static unsigned paths_between(const struct rail_address *local, const struct rai
 unsigned paths_from(const struct endpoint *endpoint, unsigned local_rail,
                     struct path paths[MAX_PATHS_FROM_RAIL])
 {
-    const struct transport *transport = endpoint->transport;
-    const struct address *peer = peer_of(endpoint)->address;
-    const struct rail_address *local = &transport->address->rails[local_rail].address;
+    const struct address *peer = endpoint->address;
+    const struct rail_address *local =
+        &rail_at(endpoint->transport, local_rail)->published->address;
     struct path path = {.local_rail = local_rail};
     unsigned count = 0;
 
     if (!(local->flags & RAIL_WORKS))
         return 0;
-    /* A queue pair that talks to itself needs only its own port and best address. */
+    /* A QP that talks to itself needs only its own port and best address. */
     if (endpoint_is_self(endpoint)) {
         path.remote_rail = local_rail;
         return MIN(paths_between(local, local, path, paths), 1);
@@ -83,16 +81,16 @@ uint64_t path_score(const struct endpoint *endpoint, const struct path *path)
 {
     const struct rail_address *local = path_local(endpoint, path);
     const struct rail_address *remote = path_remote(endpoint, path);
-    uint64_t rank = !!(local->flags & remote->flags & RAIL_WORKS);
+    uint64_t score = !!(local->flags & remote->flags & RAIL_WORKS);
 
-    rank = rank << 3 | (GID_KINDS - path->gid_kind);
-    rank = rank << 1 | path_in_one_subnet(endpoint, path);
-    rank = rank << 2 | (!!(local->flags & RAIL_NEAR) + !!(remote->flags & RAIL_NEAR));
-    rank = rank << 32 | path_speed(endpoint, path);
+    score = score << 3 | (GID_KINDS - path->gid_kind);
+    score = score << 1 | path_in_one_subnet(endpoint, path);
+    score = score << 2 | (!!(local->flags & RAIL_NEAR) + !!(remote->flags & RAIL_NEAR));
+    score = score << 32 | path_speed(endpoint, path);
     /* Sites cable the same port of every host to the same switch. */
-    rank = rank << 1 | (path->local_rail == path->remote_rail);
-    rank = rank << 5 | (2 * MAX_RAILS - path->local_rail - path->remote_rail);
-    return rank << 2 | (WIRE_MAX_LID_OFFSET - path->lid_offset);
+    score = score << 1 | (path->local_rail == path->remote_rail);
+    score = score << 5 | (2 * MAX_RAILS - path->local_rail - path->remote_rail);
+    return score << 2 | (WIRE_MAX_LID_OFFSET - path->lid_offset);
 }
 
 const char *path_drawback(const struct endpoint *endpoint, const struct path *path,
@@ -134,11 +132,11 @@ bool path_equal(const struct path *path, const struct path *other)
 
 bool path_is_usable(const struct endpoint *endpoint, const struct path *path)
 {
-    const struct transport *transport = endpoint->transport;
-    const struct rail *rail = &transport->rails[path->local_rail];
+    const struct device_set *devices = devices_of(endpoint->transport);
+    const struct rail *rail = &devices->rails[path->local_rail];
 
-    return path->local_rail < transport->rail_count &&
-           path->remote_rail < peer_of(endpoint)->address->rail_count && rail_works(rail) &&
+    return path->local_rail < devices->rail_count &&
+           path->remote_rail < endpoint->address->rail_count && rail_works(rail) &&
            path->lid_offset < 1 << path_local(endpoint, path)->lmc &&
            port_find_gid(&rail->port, &path->local_gid, path->gid_kind);
 }
@@ -153,30 +151,4 @@ bool path_has_moved(const struct path *path, const struct rail *rail, const stru
         return false;
     return !adapter_is_open(rail->adapter) || !was || !is || was->index != is->index ||
            before->attributes.lid != port->attributes.lid || before->pkey_index != port->pkey_index;
-}
-
-struct ibv_ah_attr path_attributes_to(const struct transport *transport, const struct path *path,
-                                      const struct rail_address *remote)
-{
-    const struct rail *rail = &transport->rails[path->local_rail];
-    bool is_infiniband = path->gid_kind == GID_INFINIBAND;
-    struct ibv_ah_attr attributes = {
-        .dlid = is_infiniband ? remote->lid + path->lid_offset : 0,
-        .sl = transport->config.service_level,
-        .src_path_bits = path->lid_offset,
-        .port_num = rail->number,
-        .is_global =
-            !is_infiniband ||
-            path->local_gid.global.subnet_prefix != path->remote_gid.global.subnet_prefix ||
-            ((rail->published->address.flags | remote->flags) & RAIL_NEEDS_GRH),
-    };
-
-    if (attributes.is_global)
-        attributes.grh = (struct ibv_global_route){
-            .dgid = path->remote_gid,
-            .sgid_index = port_find_gid(&rail->port, &path->local_gid, path->gid_kind)->index,
-            .hop_limit = HOP_LIMIT,
-            .traffic_class = transport->config.traffic_class,
-        };
-    return attributes;
 }

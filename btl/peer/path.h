@@ -12,13 +12,14 @@ enum {
 static inline const struct rail_address *path_local(const struct endpoint *endpoint,
                                                     const struct path *path)
 {
-    return &endpoint->transport->address->rails[path->local_rail].address;
+    return &devices_of(endpoint->transport)->address->rails[path->local_rail].address;
 }
 
 static inline const struct rail_address *path_remote(const struct endpoint *endpoint,
                                                      const struct path *path)
 {
-    return &peer_of(endpoint)->address->rails[path->remote_rail].address;
+    ASSERT(path->remote_rail < endpoint->address->rail_count);
+    return &endpoint->address->rails[path->remote_rail].address;
 }
 
 static inline uint32_t path_speed(const struct endpoint *endpoint, const struct path *path)
@@ -26,10 +27,10 @@ static inline uint32_t path_speed(const struct endpoint *endpoint, const struct 
     return MIN(path_local(endpoint, path)->megabits, path_remote(endpoint, path)->megabits);
 }
 
-/* Every path that the addresses allow. Only an answer shows that one works. */
+/* Every path that the addresses allow. Only an answer shows that a path works. */
 unsigned paths_from(const struct endpoint *endpoint, unsigned local_rail,
                     struct path paths[MAX_PATHS_FROM_RAIL]);
-/* Higher is better, and the same at both ends. */
+/* A higher score is better. Both ends give a path the same score. */
 uint64_t path_score(const struct endpoint *endpoint, const struct path *path);
 /* Why `path` was passed over for `chosen`. */
 const char *path_drawback(const struct endpoint *endpoint, const struct path *path,
@@ -43,14 +44,12 @@ bool path_is_near(const struct endpoint *endpoint, const struct path *path);
 bool path_is_usable(const struct endpoint *endpoint, const struct path *path);
 /* Whether what was set up for `path` when its local port was `before` now points elsewhere. */
 bool path_has_moved(const struct path *path, const struct rail *rail, const struct port *before);
-/* The path is usable. */
-struct ibv_ah_attr path_attributes_to(const struct transport *transport, const struct path *path,
-                                      const struct rail_address *remote);
 
-static inline struct ibv_ah_attr path_attributes(const struct endpoint *endpoint,
-                                                 const struct path *path)
+static inline struct ibv_ah_attr path_ah_attr(const struct endpoint *endpoint,
+                                              const struct path *path)
 {
-    return path_attributes_to(endpoint->transport, path, path_remote(endpoint, path));
+    return rail_ah_attr(rail_at(endpoint->transport, path->local_rail), path,
+                        path_remote(endpoint, path));
 }
 
 #endif

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "btl/message/send.h"
-#include "btl/rma/transfer.h"
+#include "btl/peer/schedule.h"
 
 /* Bounds the replies that a target may have to queue for us. */
 enum { MAX_AWAITING_REPLY = 16 };
@@ -19,8 +19,7 @@ bool emulate_request(struct endpoint *endpoint)
                                     [TRANSFER_GET] = CONTROL_GET,
                                     [TRANSFER_FETCH_ADD] = CONTROL_FETCH_ADD,
                                     [TRANSFER_COMPARE_SWAP] = CONTROL_COMPARE_SWAP};
-    struct backlog *backlog = backlog_of(endpoint);
-    struct rdma_frag *frag = backlog->awaiting_reply_count < MAX_AWAITING_REPLY
+    struct rdma_frag *frag = transfers_of(endpoint)->awaiting_reply_count < MAX_AWAITING_REPLY
                                  ? transfers_take_frag(endpoint, data_limit(endpoint))
                                  : NULL;
 
@@ -42,11 +41,26 @@ bool emulate_request(struct endpoint *endpoint)
         request.access.operand = transfer->operand;
         request.access.compare = transfer->compare;
     }
-    STAILQ_INSERT_TAIL(&backlog->awaiting_reply, frag, entry);
-    backlog->awaiting_reply_count++;
-    endpoint->transport->counters[COUNTER_COPIED]++;
+    transfers_add_asked(endpoint, frag);
+    transport_count(endpoint->transport, COUNTER_COPIED);
     send_control(endpoint, &request);
     return true;
+}
+
+/* Returns the old value. */
+static uint64_t apply_atomic(const struct control *request, void *word)
+{
+    uint64_t operand = request->access.operand, compare = request->access.compare, old;
+    bool adds = request->type == CONTROL_FETCH_ADD;
+
+    if ((uintptr_t)word % sizeof old == 0)
+        return adds ? __sync_fetch_and_add((uint64_t *)word, operand)
+                    : __sync_val_compare_and_swap((uint64_t *)word, compare, operand);
+    /* Processors have no unaligned atomics, or punish them. But all origins' requests come here. */
+    memcpy(&old, word, sizeof old);
+    if (adds || old == compare)
+        memcpy(word, &(uint64_t){adds ? old + operand : operand}, sizeof old);
+    return old;
 }
 
 /* Returns false if the peer has no right to that memory. */
@@ -61,7 +75,9 @@ static bool carry_out(struct endpoint *endpoint, const struct control *request,
         void *target =
             region_access(transport, key, address, request->data_length, IBV_ACCESS_REMOTE_WRITE);
 
-        return target && memcpy(target, request->data, request->data_length);
+        if (target)
+            memcpy(target, request->data, request->data_length);
+        return target;
     }
     if (request->type == CONTROL_GET) {
         if (operand <= data_limit(endpoint))
@@ -70,13 +86,10 @@ static bool carry_out(struct endpoint *endpoint, const struct control *request,
         return reply->data;
     }
 
-    uint64_t *word = region_access(transport, key, address, sizeof *word, IBV_ACCESS_REMOTE_ATOMIC);
-    if (!word || address % sizeof *word != 0)
-        return false;
-    reply->reply.value = request->type == CONTROL_FETCH_ADD
-                             ? __sync_fetch_and_add(word, operand)
-                             : __sync_val_compare_and_swap(word, request->access.compare, operand);
-    return true;
+    void *word = region_access(transport, key, address, sizeof(uint64_t), IBV_ACCESS_REMOTE_ATOMIC);
+    if (word)
+        reply->reply.value = apply_atomic(request, word);
+    return word;
 }
 
 void emulate_serve(struct endpoint *endpoint, const struct control *request)
@@ -89,8 +102,7 @@ void emulate_serve(struct endpoint *endpoint, const struct control *request)
 
 bool emulate_receive_reply(struct endpoint *endpoint, const struct control *reply)
 {
-    struct backlog *backlog = backlog_of(endpoint);
-    struct rdma_frag *frag = STAILQ_FIRST(&backlog->awaiting_reply);
+    const struct rdma_frag *frag = STAILQ_FIRST(&transfers_of(endpoint)->awaiting_reply);
 
     if (!frag)
         return false;
@@ -106,9 +118,7 @@ bool emulate_receive_reply(struct endpoint *endpoint, const struct control *repl
         memcpy((char *)transfer->local + frag->offset, reply->data, frag->length);
     else if (transfer_is_atomic(transfer))
         memcpy(transfer->local, &reply->reply.value, sizeof reply->reply.value);
-    STAILQ_REMOVE_HEAD(&backlog->awaiting_reply, entry);
-    backlog->awaiting_reply_count--;
-    transfers_finish_frag(endpoint->transport, frag, 0);
+    transfers_finish_asked(endpoint);
     endpoint_schedule(endpoint);
     return true;
 }

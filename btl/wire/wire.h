@@ -11,8 +11,9 @@
 
 enum {
     WIRE_ALIGNMENT = 8,
-    WIRE_MAX_PACKET = 256,      /* the smallest MTU */
-    WIRE_MAX_PRIVATE_DATA = 64, /* InfiniBand's rdma_cm carries 56 bytes, and needs no landmark */
+    WIRE_MAX_PACKET = 256, /* the smallest MTU */
+    WIRE_MAX_PRIVATE_DATA =
+        64, /* InfiniBand's rdma_cm carries 56 bytes, and needs no flush address */
     WIRE_MAX_CONTROL = 128,
     WIRE_MAX_WINDOW = 1024,
     WIRE_MAX_LID_OFFSET = 3,
@@ -42,6 +43,31 @@ static inline size_t wire_length(size_t payload)
     return align_up(payload, WIRE_ALIGNMENT) + sizeof(struct trailer);
 }
 
+/* Writes, after the payload, the part of the trailer that a replay leaves as it is. */
+static ALWAYS_INLINE struct trailer *wire_seal(void *payload, size_t length, uint32_t sequence,
+                                               uint8_t tag, uint8_t kind)
+{
+    struct trailer *trailer = (void *)((char *)payload + align_up(length, WIRE_ALIGNMENT));
+
+    trailer->sequence = htole32(sequence);
+    trailer->length = htole16(length);
+    trailer->tag = tag;
+    trailer->kind = kind;
+    return trailer;
+}
+
+/* Writes the rest of the trailer, just before each post. */
+static ALWAYS_INLINE void wire_address(struct trailer *trailer, __le32 conn, uint32_t ack)
+{
+    trailer->conn = conn;
+    trailer->ack = htole32(ack);
+}
+
+static ALWAYS_INLINE void *wire_payload(struct trailer *trailer, size_t length)
+{
+    return (char *)trailer - align_up(length, WIRE_ALIGNMENT);
+}
+
 enum rail_flag {
     RAIL_WORKS = 1,
     RAIL_NEAR = 2,
@@ -53,7 +79,7 @@ enum rail_flag {
 
 struct rail_address {
     uint32_t version; /* rises with every change */
-    uint32_t qpn;     /* of its datagrams; with rdma_cm, the port that it listens on */
+    uint32_t qpn;     /* of the rail's UD QP; with rdma_cm, the port that the rail listens on */
     uint32_t megabits, max_message;
     uint16_t lid;
     uint8_t lmc, mtu, adapter, flags, gid_count;
@@ -69,38 +95,38 @@ struct published_rail {
 struct address {
     uint64_t nonce;   /* only those who can read the runtime's data know it */
     uint64_t domain;  /* the same for ranks that share XRC domains and have the same rails; or 0 */
-    uint32_t version; /* how often it has been published again */
+    uint32_t version; /* how often the address has been published again */
     uint16_t window, receive_size;
-    uint16_t gid_kinds; /* a bit for each that worked at the start; the high byte is for rdma_cm */
+    uint16_t gid_kinds; /* a bit for each kind that worked at the start; rdma_cm's are high */
     uint8_t rail_count;
     char host[64];
     struct published_rail rails[];
 };
 
-/* Always as its holder sees it: decoding gives the mirror image of what was encoded. */
+/* A path is always as its holder sees it: decoding gives the mirror image of what was encoded. */
 struct path {
     uint8_t local_rail, remote_rail, lid_offset, gid_kind;
     union ibv_gid local_gid, remote_gid;
 };
 
-/* On iWARP: a byte that the peer reads to learn that its earlier requests have arrived. */
+/* On iWARP: a byte of our flush MR, which the peer reads to learn that its WRs have arrived. */
 struct flush_address {
     uint64_t address;
     uint32_t key;
 };
 
-/* One end's half of a channel. */
+/* One end's half of a connection. */
 struct conn_params {
     uint32_t epoch, key, qpn, psn, generation;
     uint8_t mtu, max_reads, has_alternate, is_xrc;
     struct path alternate;
-    /* With XRC, `qpn` and `psn` are the trunk's, and there is no alternate. */
+    /* With XRC, `qpn` and `psn` are the shared send QP's, and there is no alternate. */
     struct {
-        uint32_t srq, recv_qp;
-        uint32_t remote_recv_qpn; /* the receiver that the trunk is connected to, or 0 */
-        struct path path;         /* of the trunk, if it has a target */
+        uint32_t srq, recv_qpn;   /* the sender's SRQ, and the receive QP that it offers */
+        uint32_t remote_recv_qpn; /* that the send QP is connected to already, or 0 */
+        struct path path;         /* of the send QP, if that is connected */
     } xrc;
-    struct flush_address flush_mr; /* only in a greeting */
+    struct flush_address flush_mr; /* only in rdma_cm's private data */
 };
 
 enum packet_type { PACKET_PING = 1, PACKET_PONG, PACKET_REQUEST, PACKET_ACCEPT, PACKET_REFUSE };
@@ -110,7 +136,7 @@ struct packet {
     uint64_t to_nonce, from_nonce, from_name;
     struct path path;
     struct rail_address from_rail;
-    uint8_t best_path_retries; /* PING, and echoed in PONG: see connect.c */
+    uint8_t best_path_retries; /* PING, and echoed in PONG: see path_search.c */
     uint32_t answered_epoch;   /* ACCEPT and REFUSE */
     struct conn_params params; /* REQUEST and ACCEPT */
 };
@@ -137,7 +163,7 @@ enum control_type {
 struct control {
     uint8_t type; /* travels as the trailer's tag */
     union {
-        uint8_t wants_answer; /* GOODBYE */
+        uint8_t wants_answer; /* DISCONNECT */
         struct {
             struct path pair;
             uint32_t epoch;
@@ -145,7 +171,7 @@ struct control {
         struct {
             uint8_t adapter;
             uint32_t qpn, remote_recv_qpn;
-        } send_qp;
+        } xrc_stop;
         struct {
             uint8_t rail;
             struct rail_address address;
@@ -157,7 +183,7 @@ struct control {
         struct {
             uint32_t conn;
             struct path current, next;
-        } alternate;
+        } apm;
         struct {
             uint64_t key, address, operand, compare; /* a GET's length is its operand */
         } access;
@@ -171,7 +197,7 @@ struct control {
     size_t data_length;
 };
 
-/* Each edition has its own key, because runtimes cannot be relied on to replace a value. */
+/* Each version has its own key, because runtimes cannot be relied on to replace a value. */
 const char *wire_address_key(uint64_t nonce, uint32_t version, char key[WIRE_MAX_KEY]);
 
 bool wire_rails_equal(const struct rail_address *rail, const struct rail_address *other);

@@ -15,7 +15,7 @@
 #include <valgrind/callgrind.h>
 
 #include "btl/message/eager_ring.h"
-#include "btl/message/send.h"
+#include "btl/transport_inline.h"
 #include "test/softib/softib.h"
 
 enum { HUB = 0, PEER_HOSTS = 100, PEERS_FOR_A_HUB_CALL = 16, IDLE_CALLS = 4000 };

@@ -58,7 +58,7 @@ static void act(struct node *node)
         return;
     if (node->queued < 20)
         node_send(node, (int)(lrand48() % RANKS), sizes[lrand48() % ARRAY_LENGTH(sizes)]);
-    if (writer->put.wcs && lrand48() % 16 == 0)
+    if (writer->put.completions && lrand48() % 16 == 0)
         put_next(node, writer);
 }
 
@@ -94,7 +94,7 @@ static uint64_t run(uint64_t seed)
         nodes[i].is_asleep = false;
     simulation_deliver(PATIENCE);
     for (int i = 0; i < RANKS; i++) {
-        RUN_UNTIL(writers[i].put.wcs, PATIENCE);
+        RUN_UNTIL(writers[i].put.completions, PATIENCE);
         check_put(&writers[i]);
         EXPECT(!nodes[i].failure[0], "node %d gave up", i);
         memory_close(&nodes[i], &writers[i].source);

@@ -152,15 +152,15 @@ static void ranks_may_differ_in_rails_and_mtu(void **state UNUSED)
     simulation_start();
     simulation_exchange();
     simulation_get(3 * MIB);
-    assert_int_equal(node_endpoint(&nodes[0], 1)->primary_conn->mtu, IBV_MTU_256);
-    assert_int_equal(node_endpoint(&nodes[1], 0)->primary_conn->mtu, IBV_MTU_256);
+    assert_int_equal(primary_conn_of(node_endpoint(&nodes[0], 1))->mtu, IBV_MTU_256);
+    assert_int_equal(primary_conn_of(node_endpoint(&nodes[1], 0))->mtu, IBV_MTU_256);
     expect_silence_and_end();
 }
 
 static void the_gid_is_chosen_by_kind_in_a_table_with_holes(void **state UNUSED)
 {
     simulation_connect((struct softib_config){.profile = "roce"});
-    assert_int_equal(node_endpoint(&nodes[0], 1)->primary_conn->path.gid_kind, GID_V2_IPV4);
+    assert_int_equal(primary_conn_of(node_endpoint(&nodes[0], 1))->path.gid_kind, GID_V2_IPV4);
     expect_silence_and_end();
 }
 
@@ -176,7 +176,7 @@ static void lost_datagrams_seldom_leave_a_connection_on_a_lesser_path(void **sta
         softib_set_cable(port_at(1, 0, 1), SOFTIB_MENDED);
         softib_disturb_datagrams(30, 0, 0);
         simulation_deliver(60 * SECOND);
-        lesser += node_endpoint(&nodes[0], 1)->primary_conn->path.gid_kind != GID_V2_IPV4;
+        lesser += primary_conn_of(node_endpoint(&nodes[0], 1))->path.gid_kind != GID_V2_IPV4;
         simulation_end();
     }
     assert_in_range(lesser, 0, 2);
@@ -245,7 +245,7 @@ static void a_port_that_is_down_at_the_start_is_used_later(void **state UNUSED)
 static void another_job_is_dropped_and_counted(void **state UNUSED)
 {
     start_pair((struct softib_config){0});
-    peer_of(node_endpoint(&nodes[0], 1))->address->nonce++;
+    node_endpoint(&nodes[0], 1)->address->nonce++;
     endpoint_connect(node_endpoint(&nodes[0], 1), false);
     simulation_run_for(SECOND);
     assert_true(node_counter(&nodes[1], COUNTER_DROPPED) > 0);
@@ -306,9 +306,9 @@ static void a_goodbye_does_not_pass_a_damaged_message(void **state UNUSED)
     simulation_wake();
     simulation_run_for(10 * MILLISECOND);
 
-    const struct recv_queue *queue = nodes[1].transport->adapters[0].shared_receives;
+    const struct recv_queue *queue = devices_of(nodes[1].transport)->adapters[0].shared_receives;
     for (unsigned i = 0; i < queue->size; i++) {
-        struct trailer *trailer = (struct trailer *)(queue->receives[i].data + 8);
+        struct trailer *trailer = (struct trailer *)(queue->slots[i].data + 8);
 
         if (trailer->kind == MESSAGE_DATA && le16toh(trailer->length) == 8)
             trailer->length = htole16(100);

@@ -38,15 +38,15 @@ static void sequence_numbers_and_send_slots_wrap(void **state UNUSED)
     simulation_connect((struct softib_config){0});
     for (int i = 0; i < 2; i++) {
         struct endpoint *endpoint = node_endpoint(&nodes[i], !i);
-        struct conn *primary_conn = endpoint->primary_conn;
+        struct conn *primary_conn = primary_conn_of(endpoint);
         uint32_t jump = UINT32_MAX - 300;
 
-        endpoint->next_sequence = endpoint->acknowledged = jump;
-        endpoint->expected = endpoint->ack_sent = endpoint->ack_overdue = jump;
-        endpoint->ack_check = jump + 1;
-        primary_conn->slots->posted += jump;
-        primary_conn->slots->signaled += jump;
-        primary_conn->slots->completed += jump;
+        tx_of(endpoint)->next_sequence = tx_of(endpoint)->acknowledged = jump;
+        rx_of(endpoint)->expected = rx_of(endpoint)->ack_sent = rx_of(endpoint)->ack_overdue = jump;
+        rx_of(endpoint)->ack_check = jump + 1;
+        primary_conn->queue->posted += jump;
+        primary_conn->queue->signaled += jump;
+        primary_conn->queue->completed += jump;
     }
     for (int round = 0; round < 10; round++) {
         flood(0, 1, 100, 8);
@@ -55,7 +55,7 @@ static void sequence_numbers_and_send_slots_wrap(void **state UNUSED)
             softib_fail_object(0, 0, SOFTIB_RC_QP, 0);
         simulation_deliver(SECOND);
     }
-    assert_in_range(node_endpoint(&nodes[0], 1)->next_sequence, 1, 1000);
+    assert_in_range(tx_of(node_endpoint(&nodes[0], 1))->next_sequence, 1, 1000);
     assert_int_equal(node_counter(&nodes[0], COUNTER_REPAIRS), 1);
     simulation_end();
 }
@@ -78,10 +78,10 @@ static void one_lonely_message_is_acknowledged(void **state UNUSED)
 {
     simulation_connect((struct softib_config){0});
     node_send(&nodes[0], 1, 8);
-    assert_int_equal(nodes[0].transport->small_buffers.in_use, 1);
+    assert_int_equal(devices_of(nodes[0].transport)->small_buffers.in_use, 1);
     simulation_wake();
     simulation_run_for(20 * MILLISECOND);
-    assert_int_equal(nodes[0].transport->small_buffers.in_use, 0);
+    assert_int_equal(devices_of(nodes[0].transport)->small_buffers.in_use, 0);
     simulation_end();
 }
 
@@ -115,14 +115,14 @@ static void an_idle_ring_goes_to_a_busy_peer(void **state UNUSED)
     for (int peer = 1; peer < latecomer; peer++)
         flood(peer, 0, 100, 8);
     simulation_deliver(SECOND);
-    assert_int_equal(nodes[0].transport->ring_count, MAX_RINGS);
+    assert_int_equal(nodes[0].transport->layers.rings->count, MAX_RINGS);
     for (int round = 0; round < 30; round++) {
         flood(latecomer, 0, 64, 8);
         flood(1, 0, 64, 8);
         simulation_run_for(100 * MILLISECOND);
     }
     assert_true(node_counter(&nodes[latecomer], COUNTER_RING_SENDS) > 0);
-    assert_non_null(node_endpoint(&nodes[0], 1)->ring);
+    assert_non_null(stream_of(node_endpoint(&nodes[0], 1))->ring);
     for (int peer = 1; peer <= latecomer; peer++)
         flood(peer, 0, 100, 8);
     simulation_deliver(SECOND);
@@ -143,7 +143,7 @@ static void sleepers_neither_starve_a_peer_nor_pin_without_bound(void **state UN
     flood(0, 1, 500, LARGE_PAYLOAD);
     RUN_UNTIL(nodes[1].received[0] == nodes[0].sent[1], 100 * MILLISECOND);
 
-    const struct buffer_pool *pool = &nodes[0].transport->large_buffers;
+    const struct buffer_pool *pool = &devices_of(nodes[0].transport)->large_buffers;
     assert_in_range(pool->in_use, pool->ceiling - 1, pool->ceiling + MAX_NODES);
     for (int peer = 2; peer < MAX_NODES; peer++)
         nodes[peer].is_asleep = false;
@@ -155,7 +155,7 @@ static void a_small_message_does_not_hold_up_a_large_one_in_a_shortage(void **st
 {
     simulation_connect((struct softib_config){0});
 
-    struct buffer_pool *pool = &nodes[0].transport->large_buffers;
+    struct buffer_pool *pool = &devices_of(nodes[0].transport)->large_buffers;
     pool->in_use += pool->ceiling;
     node_send(&nodes[0], 1, 8);
     node_send(&nodes[0], 1, LARGE_PAYLOAD);
@@ -175,7 +175,7 @@ static void a_low_lock_limit_means_fewer_rings(void **state UNUSED)
     for (int peer = 1; peer < node_count; peer++)
         flood(peer, 0, 100, 8);
     simulation_deliver(SECOND);
-    assert_int_equal(nodes[0].transport->ring_count, 1);
+    assert_int_equal(nodes[0].transport->layers.rings->count, 1);
     simulation_end();
 }
 
@@ -183,12 +183,12 @@ static void no_large_buffer_starts_a_page(void **state UNUSED)
 {
     simulation_connect((struct softib_config){0});
 
-    const struct recv_queue *queue = nodes[0].transport->adapters[0].shared_receives;
+    const struct recv_queue *queue = devices_of(nodes[0].transport)->adapters[0].shared_receives;
     for (unsigned i = 0; i < queue->size; i++)
-        assert_true((uintptr_t)queue->receives[i].data % (4 * KIB) >= CACHE_LINE);
-    assert_non_null(nodes[0].transport->large_buffers.free_buffers);
-    for (struct send_buffer *buffer = nodes[0].transport->large_buffers.free_buffers; buffer;
-         buffer = buffer->next)
+        assert_true((uintptr_t)queue->slots[i].data % (4 * KIB) >= CACHE_LINE);
+    assert_non_null(devices_of(nodes[0].transport)->large_buffers.free_buffers);
+    for (struct send_buffer *buffer = devices_of(nodes[0].transport)->large_buffers.free_buffers;
+         buffer; buffer = buffer->next)
         assert_true((uintptr_t)buffer->data % (4 * KIB) >= CACHE_LINE);
     simulation_end();
 }
@@ -212,7 +212,7 @@ static void a_put_through_another_adapter_is_read_back(void **state UNUSED)
 
         uint64_t before = softib_stats().bytes;
         node_transfer(&nodes[0], 1, &put, TRANSFER_PUT, &local, &remote, MIB);
-        RUN_UNTIL(put.wcs, SECOND);
+        RUN_UNTIL(put.completions, SECOND);
         assert_int_equal(put.error, 0);
         assert_true(has_pattern(remote.data, MIB, i));
         assert_int_equal(node_counter(&nodes[0], COUNTER_PUTS), 2);
@@ -233,7 +233,7 @@ static void the_shared_queue_grows_with_its_senders(void **state UNUSED)
         simulation_deliver(SECOND);
     }
 
-    const struct adapter *adapter = &nodes[0].transport->adapters[0];
+    const struct adapter *adapter = &devices_of(nodes[0].transport)->adapters[0];
     assert_in_range(adapter->shared_receives->size, 2 * adapter->receive_depth + 1,
                     adapter->receive_ceiling);
     simulation_end();
@@ -283,7 +283,7 @@ static void atomics_are_right_on_every_kind_of_adapter(void **state UNUSED)
             node_transfer(&nodes[0], 1, &atomic,
                           expected ? TRANSFER_FETCH_ADD : TRANSFER_COMPARE_SWAP,
                           &(struct memory){.data = (uint8_t *)&old}, &word, sizeof old);
-            RUN_UNTIL(atomic.wcs, SECOND);
+            RUN_UNTIL(atomic.completions, SECOND);
             assert_int_equal(old, expected);
         }
         assert_int_equal(node_counter(&nodes[0], COUNTER_ATOMICS), cases[i].in_hardware ? 3 : 0);
@@ -303,7 +303,7 @@ static void an_access_past_the_region_is_reported_and_not_retried(void **state U
         if (by_message)
             remote.handle.rkeys[0] = 0;
         node_transfer(&nodes[0], 1, &put, TRANSFER_PUT, &local, &remote, KIB + 1);
-        RUN_UNTIL(put.wcs, SECOND);
+        RUN_UNTIL(put.completions, SECOND);
         assert_int_equal(put.error, EHOSTUNREACH);
         assert_non_null(
             strstr(nodes[0].failure, "rank 0 on host0 (softib0:1) and rank 1 on host1"));
@@ -315,24 +315,22 @@ static void an_access_past_the_region_is_reported_and_not_retried(void **state U
     }
 }
 
-/* Nothing of it may reach the host, whose receive callback checks every message. */
+/* Nothing of it may reach the client, whose receive callback checks every message. */
 static void a_damaged_sender_is_dropped_and_counted(void **state UNUSED)
 {
     simulation_connect((struct softib_config){0});
     srand48(1);
     for (int i = 0; i < 2000; i++) {
-        struct conn *primary_conn = node_endpoint(&nodes[0], 1)->primary_conn;
+        struct conn *primary_conn = primary_conn_of(node_endpoint(&nodes[0], 1));
         uint8_t bytes[64];
         struct ibv_sge range = {(uintptr_t)bytes, 1 + lrand48() % sizeof bytes, 0};
-        struct ibv_send_wr request = {
-            .sg_list = &range, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE};
 
         fill_pattern(bytes, sizeof bytes, i);
         if (i % 8 == 0 && range.length >= sizeof(struct trailer) && primary_conn)
             memcpy(bytes + range.length - sizeof(struct trailer), &primary_conn->peer_key,
                    sizeof(__le32));
         if (primary_conn && conn_free_slots(primary_conn) > 0)
-            conn_post(primary_conn, &request);
+            conn_post_send(primary_conn, range, IBV_SEND_INLINE);
         simulation_exchange();
     }
     assert_in_range(node_counter(&nodes[1], COUNTER_DROPPED), 1900, 2000);

@@ -14,9 +14,9 @@ static void connect_once(struct softib_config fabric)
     simulation_deliver(SECOND);
 }
 
-static struct conn *stream_of(int host)
+static struct conn *conn_of(int host)
 {
-    return node_endpoint(&nodes[host], !host)->primary_conn;
+    return primary_conn_of(node_endpoint(&nodes[host], !host));
 }
 
 static void expect_armed(void)
@@ -24,7 +24,7 @@ static void expect_armed(void)
     for (int host = 0; host < 2; host++) {
         struct apm_status status;
 
-        assert_int_equal(apm_query(stream_of(host)->qp, &status), 0);
+        assert_int_equal(apm_query(conn_of(host)->queue->qp, &status), 0);
         assert_true(status.armed);
     }
 }
@@ -72,7 +72,7 @@ static void routes_cut_in_turn_under_lmc(void **state UNUSED)
 {
     connect_once((struct softib_config){.lmc = 2});
     for (int cut = 0; cut < 20; cut++) {
-        int offset = stream_of(0)->path.lid_offset;
+        int offset = conn_of(0)->path.lid_offset;
 
         softib_set_route_cut(port_at(cut % 2, 0, 1), offset, true);
         simulation_exchange();
@@ -88,7 +88,7 @@ static void the_other_port_is_preferred_to_another_lid(void **state UNUSED)
 {
     connect_once((struct softib_config){.ports = 2, .lmc = 2});
     for (int host = 0; host < 2; host++) {
-        const struct path *alternate = &stream_of(host)->alternate->path;
+        const struct path *alternate = &conn_of(host)->queue->apm.path;
 
         assert_true(alternate->local_rail == 1 && alternate->remote_rail == 1);
     }
@@ -108,7 +108,7 @@ static void transfers_in_flight_migrate_while_the_peer_is_outside_mpi(void **sta
         softib_set_port_up(port_at(host, 0, 1), false);
         node_transfer(&nodes[0], 1, &get, TRANSFER_GET, &local, &remote, 100 * KIB);
         node_transfer(&nodes[0], 1, &add, TRANSFER_FETCH_ADD, &old, &word, 8);
-        RUN_UNTIL(get.wcs && add.wcs, 2 * SECOND);
+        RUN_UNTIL(get.completions && add.completions, 2 * SECOND);
         assert_true(has_pattern(local.data, 100 * KIB, 3) && word.data[0] == 1);
         assert_int_equal(node_counter(&nodes[0], COUNTER_ATOMICS), 1);
         nodes[1].is_asleep = false;
@@ -130,11 +130,11 @@ static void the_way_home_is_armed_at_once_and_taken_later(void **state UNUSED)
     simulation_wake();
     simulation_run_for(50 * MILLISECOND);
     expect_armed();
-    assert_int_equal(stream_of(1)->alternate->path.local_rail, 0);
+    assert_int_equal(conn_of(1)->queue->apm.path.local_rail, 0);
     simulation_run_for(20 * SECOND);
-    assert_int_equal(stream_of(1)->path.local_rail, 1);
+    assert_int_equal(conn_of(1)->path.local_rail, 1);
     simulation_run_for(20 * SECOND);
-    assert_int_equal(stream_of(1)->path.local_rail, 0);
+    assert_int_equal(conn_of(1)->path.local_rail, 0);
     expect_armed();
     expect_migrations_and_end(2);
 }

@@ -110,10 +110,10 @@ static void a_dual_port_adapter_may_fail_with_its_pool_empty(void **state UNUSED
     simulation_exchange();
     simulation_run_for(SECOND);
 
-    nodes[0].transport->small_buffers.free_buffers = NULL;
+    devices_of(nodes[0].transport)->small_buffers.free_buffers = NULL;
     softib_fail_object(0, 0, SOFTIB_CQ, 0);
     simulation_exchange();
-    assert_int_equal(nodes[0].transport->adapters[0].generation, 2);
+    assert_int_equal(devices_of(nodes[0].transport)->adapters[0].generation, 2);
     simulation_end();
 }
 
@@ -137,9 +137,9 @@ static void a_dead_peer_ends_only_its_own_work(void **state UNUSED)
         node_send(&nodes[0], 1, 1000);
     transport_abandon_peer(nodes[0].transport, 1);
     node_send(&nodes[0], 2, 8);
-    RUN_UNTIL(put.wcs && nodes[2].received[0] && !nodes[0].queued, SECOND);
+    RUN_UNTIL(put.completions && nodes[2].received[0] && !nodes[0].queued, SECOND);
     assert_int_equal(put.error, EHOSTUNREACH);
-    assert_int_equal(nodes[0].transport->large_buffers.in_use, 0);
+    assert_int_equal(devices_of(nodes[0].transport)->large_buffers.in_use, 0);
     assert_int_equal(node_counter(&nodes[0], COUNTER_QUEUE_PAIRS), 1);
     memory_close(&nodes[0], &local);
     memory_close(&nodes[1], &remote);
@@ -156,7 +156,7 @@ static void a_rail_is_used_again_after_hours(void **state UNUSED)
     simulation_run_for(8 * SECOND);
     assert_true(bytes_of_a_get(0) >= MIB / 2 && bytes_of_a_get(1) >= MIB / 2);
     for (int i = 0; i < 2; i++) {
-        const struct path *path = &node_endpoint(&nodes[i], !i)->primary_conn->path;
+        const struct path *path = &primary_conn_of(node_endpoint(&nodes[i], !i))->path;
 
         assert_int_equal(path->local_rail + path->remote_rail, 0);
     }
@@ -211,7 +211,7 @@ static void repeated_false_alarms_lengthen_the_timeout(void **state UNUSED)
         softib_fail_after_delivery(port_at(0, 0, 1));
         simulation_exchange();
         simulation_run_for(SECOND);
-        assert_int_equal(node_endpoint(&nodes[0], 1)->primary_conn->timeout, timeouts[i]);
+        assert_int_equal(primary_conn_of(node_endpoint(&nodes[0], 1))->timeout, timeouts[i]);
     }
     simulation_end();
 }
@@ -228,7 +228,7 @@ static void keys_of_a_reopened_adapter_are_never_used(void **state UNUSED)
     simulation_exchange();
     fill_pattern(local.data, MIB, 5);
     node_transfer(&nodes[0], 1, &put, TRANSFER_PUT, &local, &window, MIB);
-    RUN_UNTIL(put.wcs, SECOND);
+    RUN_UNTIL(put.completions, SECOND);
     assert_true(has_pattern(window.data, MIB, 5));
     assert_int_equal(node_counter(&nodes[0], COUNTER_PUTS), 0);
     simulation_get(MIB);
@@ -248,9 +248,9 @@ static void a_put_is_replayed_only_after_the_target_has_fenced(void **state UNUS
     softib_fail_before_delivery(port_at(0, 0, 1));
     node_transfer(&nodes[0], 1, &put, TRANSFER_PUT, &local, &window, KIB);
     simulation_run_for(10 * SECOND);
-    assert_int_equal(put.wcs, 0);
+    assert_int_equal(put.completions, 0);
     nodes[1].is_asleep = false;
-    RUN_UNTIL(put.wcs, SECOND);
+    RUN_UNTIL(put.completions, SECOND);
     assert_int_equal(softib_release_late_packets(), 0);
     memory_close(&nodes[0], &local);
     memory_close(&nodes[1], &window);
@@ -270,7 +270,7 @@ static void an_atomic_in_flight_is_loud_in_hardware_and_safe_by_message(void **s
         simulation_run_for(SECOND);
         softib_fail_after_delivery(port_at(0, 0, 1));
         node_transfer(&nodes[0], 1, &add, TRANSFER_FETCH_ADD, &old, &word, 8);
-        RUN_UNTIL(add.wcs, 5 * SECOND);
+        RUN_UNTIL(add.completions, 5 * SECOND);
         simulation_run_for(SECOND);
         assert_int_equal(word.data[0], 1);
         assert_int_equal(add.error != 0, mode == ATOMICS_HARDWARE);
@@ -306,10 +306,10 @@ static void a_hardware_atomic_waits_aloud_for_its_adapter(void **state UNUSED)
 
     start_atomic_beside_the_stream(&add, &word);
     simulation_run_for(60 * SECOND);
-    assert_int_equal(add.wcs, 0);
+    assert_int_equal(add.completions, 0);
     assert_int_equal(node_count_notices(&nodes[0], "serves its atomics"), 1);
     softib_set_cable(port_at(1, 0, 1), SOFTIB_MENDED);
-    RUN_UNTIL(add.wcs, 5 * SECOND);
+    RUN_UNTIL(add.completions, 5 * SECOND);
     assert_int_equal(word.data[0], 1);
     assert_int_equal(node_count_notices(&nodes[0], "resumed after"), 1);
     memory_close(&nodes[1], &word);
@@ -323,7 +323,7 @@ static void the_limit_for_a_peer_ends_the_wait_of_an_atomic(void **state UNUSED)
 
     start_atomic_beside_the_stream(&add, &word);
     nodes[0].transport->config.peer_timeout = 30;
-    RUN_UNTIL(add.wcs, 35 * SECOND);
+    RUN_UNTIL(add.completions, 35 * SECOND);
     assert_int_equal(add.error, EHOSTUNREACH);
     assert_non_null(strstr(nodes[0].failure, "btl_verbs_peer_timeout"));
     memory_close(&nodes[1], &word);
@@ -336,10 +336,10 @@ static void a_queue_pair_that_will_not_go_takes_its_adapter_along(void **state U
     static struct ibv_qp *volatile undestroyed UNUSED;
 
     simulation_connect((struct softib_config){.quiet = true});
-    undestroyed = node_endpoint(&nodes[0], 1)->primary_conn->qp;
+    undestroyed = primary_conn_of(node_endpoint(&nodes[0], 1))->queue->qp;
     softib_fail_call(0, "ibv_destroy_qp", 1, EIO);
     softib_fail_object(0, 0, SOFTIB_RC_QP, 0);
-    RUN_UNTIL(nodes[0].transport->adapters[0].generation == 2, SECOND);
+    RUN_UNTIL(devices_of(nodes[0].transport)->adapters[0].generation == 2, SECOND);
     simulation_exchange();
     assert_int_equal(node_count_notices(&nodes[0], "cannot be destroyed"), 1);
     /* The queue pair, and what it holds on to, went only with the context. */
@@ -370,7 +370,7 @@ static void routine_and_unknown_events_change_nothing(void **state UNUSED)
 
     simulation_connect((struct softib_config){0});
     for (size_t i = 0; i < 3000; i++)
-        softib_raise_event(nodes[0].transport->adapters[0].context,
+        softib_raise_event(devices_of(nodes[0].transport)->adapters[0].context,
                            &(struct ibv_async_event){.element.port_num = 1 + i % 3,
                                                      .event_type = types[i % ARRAY_LENGTH(types)]});
     RUN_UNTIL(node_counter(&nodes[0], COUNTER_EVENTS) == 3000, 10 * SECOND);

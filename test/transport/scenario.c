@@ -231,7 +231,7 @@ static void act(struct actor *actor)
         transport_start_shutdown(node->transport);
         actor->stop_at = softib_now() + LINGER_LIMIT;
         actor->stage++;
-    } else if (actor->transfer.wcs > 0) {
+    } else if (actor->transfer.completions > 0) {
         check_previous_stage(actor);
         begin_stage(actor);
         actor->stage++;
@@ -272,7 +272,7 @@ static void set_up(const struct plan *plan)
                                 .target = memory_open(node, BULK),
                                 .scratch = memory_open(node, BULK),
                                 .counter = memory_open(node, sizeof(uint64_t)),
-                                .transfer.wcs = 1};
+                                .transfer.completions = 1};
         fill_pattern(actor->source.data, BULK, source_pattern(actor));
     }
     softib_hold_late_packets(true);
@@ -300,7 +300,7 @@ static void abandon(void)
     nodes[0].is_asleep = nodes[1].is_asleep = false;
     simulation_run_for(200 * MILLISECOND);
     for (struct actor *actor = run.actors; actor < run.actors + 2; actor++) {
-        EXPECT(actor->transfer.wcs == 1 && !actor->node->queued, "work was left pending");
+        EXPECT(actor->transfer.completions == 1 && !actor->node->queued, "work was left pending");
         stop(actor);
     }
 }

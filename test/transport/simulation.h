@@ -9,8 +9,8 @@
 
 #include <cmocka.h>
 
-#include "btl/message/send.h"
 #include "btl/rma/transfer.h"
+#include "btl/transport_inline.h"
 #include "test/softib/softib.h"
 
 enum { MAX_NODES = 24 };

@@ -137,7 +137,7 @@ static void transfer_done(struct transfer *transfer, int error)
     struct tracked_transfer *tracked = (struct tracked_transfer *)transfer;
 
     tracked->error = error;
-    EXPECT(++tracked->wcs == 1, "a transfer completed twice");
+    EXPECT(++tracked->completions == 1, "a transfer completed twice");
 }
 
 /* An atomic adds 1, or swaps 0 for 1. */
@@ -172,7 +172,7 @@ void simulation_get(size_t length)
 
     fill_pattern(remote.data, length, length);
     node_transfer(&nodes[0], 1, &get, TRANSFER_GET, &local, &remote, length);
-    RUN_UNTIL(get.wcs, 60 * SECOND);
+    RUN_UNTIL(get.completions, 60 * SECOND);
     EXPECT(get.error == 0 && has_pattern(local.data, length, length), "a get is damaged");
     memory_close(&nodes[0], &local);
     memory_close(&nodes[1], &remote);

@@ -28,7 +28,7 @@ struct memory {
 
 struct tracked_transfer {
     struct transfer transfer;
-    unsigned wcs;
+    unsigned completions;
     int error;
 };
 

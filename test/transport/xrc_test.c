@@ -113,7 +113,7 @@ static void a_sleeper_may_hold_every_slot_of_the_trunk(void **state UNUSED)
 {
     start_connected((struct softib_config){0});
 
-    const struct conn *primary_conn = node_endpoint(&nodes[0], FIRST_REMOTE)->primary_conn;
+    const struct conn *primary_conn = primary_conn_of(node_endpoint(&nodes[0], FIRST_REMOTE));
     struct memory source = memory_open(&nodes[0], KIB),
                   target = memory_open(&nodes[FIRST_REMOTE], KIB);
     struct tracked_transfer puts[32];
@@ -132,7 +132,7 @@ static void a_sleeper_may_hold_every_slot_of_the_trunk(void **state UNUSED)
     node_send(&nodes[0], FIRST_REMOTE + 1, 8);
     RUN_UNTIL(nodes[FIRST_REMOTE + 1].received[0] == 2, 4 * SECOND);
     nodes[FIRST_REMOTE].is_asleep = false;
-    RUN_UNTIL(puts[ARRAY_LENGTH(puts) - 1].wcs, 5 * SECOND);
+    RUN_UNTIL(puts[ARRAY_LENGTH(puts) - 1].completions, 5 * SECOND);
     simulation_deliver(5 * SECOND);
     memory_close(&nodes[0], &source);
     memory_close(&nodes[FIRST_REMOTE], &target);
@@ -153,7 +153,8 @@ static void first_contact_over_a_full_trunk_costs_no_repair(void **state UNUSED)
         node_send(&nodes[0], FIRST_REMOTE + i % 3, 8);
     node_send(&nodes[0], FIRST_REMOTE + 3, 8);
     simulation_run_for(100 * MILLISECOND);
-    assert_int_equal(conn_free_slots(node_endpoint(&nodes[0], FIRST_REMOTE + 3)->primary_conn), 0);
+    assert_int_equal(conn_free_slots(primary_conn_of(node_endpoint(&nodes[0], FIRST_REMOTE + 3))),
+                     0);
     nodes[FIRST_REMOTE].is_asleep = false;
     simulation_deliver(SECOND);
     assert_int_equal(total(COUNTER_REPAIRS), 0);
@@ -207,7 +208,8 @@ static void one_broken_trunk_is_repaired_for_all_on_it_and_harms_no_other(void *
 {
     start_connected((struct softib_config){0});
     send_all_to_all(5000);
-    softib_fail_qp(0, 0, node_endpoint(&nodes[0], FIRST_REMOTE)->primary_conn->qp->qp_num);
+    softib_fail_qp(0, 0,
+                   primary_conn_of(node_endpoint(&nodes[0], FIRST_REMOTE))->queue->qp->qp_num);
     all_to_all(30000);
     simulation_run_for(SECOND);
     assert_int_equal(node_counter(&nodes[0], COUNTER_REPAIRS), RANKS_ON_HOST);
@@ -229,7 +231,7 @@ static void a_late_put_finds_the_shared_receiver_stopped(void **state UNUSED)
     for (uint64_t version = 1; version <= 2; version++) {
         fill_pattern(source.data, KIB, version);
         node_transfer(&nodes[0], FIRST_REMOTE, &put, TRANSFER_PUT, &source, &target, KIB);
-        RUN_UNTIL(put.wcs, 5 * SECOND);
+        RUN_UNTIL(put.completions, 5 * SECOND);
     }
     assert_int_equal(softib_release_late_packets(), 0);
     assert_true(has_pattern(target.data, KIB, 2));
@@ -257,12 +259,12 @@ static void port_flaps_migrate_senders_and_receivers(void **state UNUSED)
     simulation_end();
 }
 
-static void another_rank_tends_the_receiver_when_its_owner_has_left(void **state UNUSED)
+static void another_rank_tends_the_recv_qp_when_its_owner_has_left(void **state UNUSED)
 {
     start_connected((struct softib_config){.ports = 2});
 
-    struct xrc_send_qp *send_qp = node_endpoint(&nodes[0], FIRST_REMOTE)->primary_conn->xrc.send_qp;
-    struct node *owner = &nodes[endpoint_name(xrc_send_leader(send_qp)->endpoint)];
+    const struct send_queue *queue = primary_conn_of(node_endpoint(&nodes[0], FIRST_REMOTE))->queue;
+    struct node *owner = &nodes[endpoint_name(queue->apm.leader->endpoint)];
     transport_start_shutdown(owner->transport);
     RUN_UNTIL(transport_is_shut_down(owner->transport), SECOND);
     node_stop(owner);
@@ -331,8 +333,8 @@ static void a_trunk_that_will_not_stop_takes_its_adapter_along(void **state UNUS
     softib_set_step_hook(refuse_to_modify, NULL);
     softib_fail_after_delivery(port_at(0, 0, 1));
     node_send(&nodes[0], FIRST_REMOTE, 8);
-    for (uint64_t end = softib_now() + SECOND; nodes[0].transport->adapters[0].generation == 1;
-         simulation_step())
+    for (uint64_t end = softib_now() + SECOND;
+         devices_of(nodes[0].transport)->adapters[0].generation == 1; simulation_step())
         assert_true(softib_now() < end);
     softib_set_step_hook(NULL, NULL);
     softib_fail_call(0, "ibv_modify_qp", 0, 0);
@@ -355,7 +357,7 @@ int main(void)
         cmocka_unit_test(one_broken_trunk_is_repaired_for_all_on_it_and_harms_no_other),
         cmocka_unit_test(a_late_put_finds_the_shared_receiver_stopped),
         cmocka_unit_test(port_flaps_migrate_senders_and_receivers),
-        cmocka_unit_test(another_rank_tends_the_receiver_when_its_owner_has_left),
+        cmocka_unit_test(another_rank_tends_the_recv_qp_when_its_owner_has_left),
         cmocka_unit_test(xrc_and_rc_ranks_mix_and_reach_themselves),
         cmocka_unit_test(auto_takes_it_only_for_large_jobs_and_full_hosts),
         cmocka_unit_test(an_adapter_without_it_says_so_and_uses_rc),

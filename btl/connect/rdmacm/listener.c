@@ -7,7 +7,6 @@
 #include "btl/connect/rdmacm/rdmacm.h"
 
 enum { BACKLOG = 1024, PORTS_TO_TRY = 8 };
-#define RETRY_INTERVAL (500 * MILLISECOND)
 
 static void stop_listening(struct listener *listener)
 {
@@ -50,10 +49,10 @@ static bool has_ip(const struct port *port, const union ibv_gid *ip)
 /* Returns false with errno set. */
 static bool listen_on(struct rail *rail, unsigned index)
 {
-    struct listeners *listeners = rail->listeners;
+    struct listeners *listeners = listeners_of(rail);
     const union ibv_gid *ip = ip_of(&rail->port, index);
     union socket_address address =
-        cm_socket_address(ip, rail->listening_port, rail->port.gids[index].netdev);
+        cm_socket_address(ip, rail->connector_number, rail->port.gids[index].netdev);
     struct listener *place = NULL;
 
     /* RoCE v1 and v2 have the same addresses. */
@@ -73,14 +72,14 @@ static bool listen_on(struct rail *rail, unsigned index)
         errno = error;
         return false;
     }
-    rail->listening_port = ntohs(rdma_get_src_port(place->id));
+    rail_set_connector_number(rail, ntohs(rdma_get_src_port(place->id)));
     return true;
 }
 
-/* Returns whether it listens on the best address, if there is one. */
+/* Returns whether the rail listens on the best address, if there is one. */
 static bool follow_addresses(struct rail *rail)
 {
-    struct listeners *listeners = rail->listeners;
+    struct listeners *listeners = listeners_of(rail);
     bool has_best = rail->port.gid_count == 0, has_all = true;
 
     for (unsigned i = 0; i < PORT_MAX_GIDS; i++)
@@ -92,41 +91,43 @@ static bool follow_addresses(struct rail *rail)
             break;
         for (unsigned j = 0; j < PORT_MAX_GIDS; j++)
             stop_listening(&listeners->each[j]);
-        rail->listening_port = 0;
+        rail_set_connector_number(rail, 0);
     }
     for (unsigned i = 1; has_best && i < rail->port.gid_count; i++)
         has_all &= listen_on(rail, i);
     listeners->version_seen = rail->published->address.version;
-    listeners->retry_at =
-        has_best && has_all ? UINT64_MAX : transport_now(rail->adapter->transport) + RETRY_INTERVAL;
+    listeners->retry_at = has_best && has_all
+                              ? UINT64_MAX
+                              : transport_now(rail->adapter->transport) + LISTEN_RETRY_INTERVAL;
     return has_best;
 }
 
 bool listeners_open(struct rail *rail)
 {
-    if (!(rail->listeners = malloc(sizeof *rail->listeners)))
+    struct listeners *listeners = malloc(sizeof *listeners);
+
+    if (!listeners)
         return false;
-    *rail->listeners = (struct listeners){.user = {handle_event}, .rail = rail};
-    /* An address can be gone by now, or not yet usable. The chores see to those. */
+    *listeners = (struct listeners){.user = {handle_event}, .rail = rail};
+    rail_set_connector_state(rail, listeners);
+    /* An address can be gone by now, or not yet usable. The tick tries again. */
     return follow_addresses(rail) || errno == EADDRNOTAVAIL || errno == ENODEV;
 }
 
 void listeners_close(struct rail *rail)
 {
-    for (unsigned i = 0; rail->listeners && i < PORT_MAX_GIDS; i++)
-        stop_listening(&rail->listeners->each[i]);
-    free(rail->listeners);
-    rail->listeners = NULL;
+    for (unsigned i = 0; listeners_of(rail) && i < PORT_MAX_GIDS; i++)
+        stop_listening(&listeners_of(rail)->each[i]);
+    free(listeners_of(rail));
+    rail_set_connector_state(rail, NULL);
 }
 
 void listeners_tick(struct rail *rail)
 {
-    const struct listeners *listeners = rail->listeners;
+    const struct listeners *listeners = listeners_of(rail);
 
     if (listeners->version_seen == rail->published->address.version &&
         transport_now(rail->adapter->transport) < listeners->retry_at)
         return;
     follow_addresses(rail);
-    if (rail->listening_port != rail->published->address.qpn)
-        rail_query(rail);
 }

@@ -1,9 +1,10 @@
-/* Where a rail that uses rdma_cm takes calls: on each of its addresses, at one port number. */
+/* Where a rail that uses rdma_cm listens: on each of its addresses, at one port number. */
 #ifndef BTL_CONNECT_RDMACM_LISTENER_H
 #define BTL_CONNECT_RDMACM_LISTENER_H
 
 #include "btl/device/cm_events.h"
 
+/* The rail's connector state. */
 struct listeners {
     struct cm_user user;
     struct rail *rail;
@@ -13,8 +14,14 @@ struct listeners {
     } each[PORT_MAX_GIDS];
     uint32_t version_seen; /* of the rail's address */
     uint64_t retry_at;
-    struct rdma_cm_id *incoming; /* while link.c decides on it */
+    struct rdma_cm_id
+        *incoming; /* rdmacm.c keeps a request's id here while the handshake decides */
 };
+
+static inline struct listeners *listeners_of(const struct rail *rail)
+{
+    return rail->connector_state;
+}
 
 /* Returns false with errno set. */
 bool listeners_open(struct rail *rail);

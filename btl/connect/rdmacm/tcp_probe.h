@@ -1,7 +1,8 @@
 /*
  * Soft-iWARP's rdma_connect blocks until TCP has connected, for up to two minutes on a dead path.
- * So a socket of ours, which does not block, first gets a refusal from the peer's port 0. A knock
- * at the listener's own port, closed before it is accepted, would make the kernel close that too.
+ * So a socket of ours, which does not block, first gets a refusal from the peer's port 0. A probe
+ * of the listener's own port, closed before it was accepted, would make the kernel close the
+ * listener.
  */
 #ifndef BTL_CONNECT_RDMACM_TCP_PROBE_H
 #define BTL_CONNECT_RDMACM_TCP_PROBE_H
@@ -12,7 +13,7 @@ struct tcp_probe {
     /* `error` is 0 if the peer's host has answered. */
     void (*heard)(struct tcp_probe *tcp_probe, int error);
     struct async_base *base;
-    async_id watch; /* 0 unless it is under way */
+    async_id watch; /* 0 unless the probe is under way */
     int socket;
 };
 

@@ -3,184 +3,175 @@
 #include <stdlib.h>
 
 #include "btl/connect/path_search.h"
-#include "btl/device/cm_events.h"
 
 struct ah_entry {
     SLIST_ENTRY(ah_entry) entry;
     struct path path;
     struct ibv_ah *ah;
     uint64_t made_at, failed_at, failure_cost;
-    /* rdma_cm looks for a doubtful neighbour first, as it can without blocking. */
+    /* rdma_cm looks for a doubtful neighbour first, which it can do without blocking. */
     struct cm_user user;
     struct rdma_cm_id *lookup;
     struct endpoint *endpoint;
     uint64_t found_until;
 };
 
-/* An adapter copies the next hop's Ethernet address into a handle, and that can change. */
-#define ETHERNET_LIFETIME (4 * SECOND)
-#define LOOKUP_LIFETIME SECOND
-#define FAILURE_MEMORY (600 * SECOND)
-/* How many times as long as a failed attempt took we wait before the next. */
-enum { PAUSE_HEARD = 2, PAUSE_WHILE_WAITING = 4, PAUSE_WHILE_WORKING = 60 };
+/* After a failed attempt, we wait so many times as long as the attempt blocked. */
+enum { PAUSE_CONFIRMED = 2, PAUSE_WHILE_WAITING = 4, PAUSE_WHILE_WORKING = 60 };
 
-static void end_lookup(struct ah_entry *handle)
+static struct ah_list *entries_of(const struct endpoint *endpoint)
 {
-    if (handle->lookup)
-        rdma_destroy_id(handle->lookup);
-    handle->lookup = NULL;
+    return endpoint_part(endpoint, PART_AH_CACHE);
+}
+
+static struct ah_cache *cache_of(const struct transport *transport)
+{
+    return transport->layers.ah_cache;
+}
+
+static void end_lookup(struct ah_entry *entry)
+{
+    if (entry->lookup)
+        rdma_destroy_id(entry->lookup);
+    entry->lookup = NULL;
 }
 
 static void take_lookup(struct cm_user *user, const struct cm_event *event)
 {
-    struct ah_entry *handle = CONTAINER_OF(user, struct ah_entry, user);
+    struct ah_entry *entry = CONTAINER_OF(user, struct ah_entry, user);
 
-    end_lookup(handle);
+    end_lookup(entry);
     if (event->type != RDMA_CM_EVENT_ADDR_RESOLVED)
         return;
-    handle->found_until = transport_now(handle->endpoint->transport) + LOOKUP_LIFETIME;
-    path_search_probe(handle->endpoint, &handle->path, PATH_PREFERRED);
+    entry->found_until = transport_now(entry->endpoint->transport) + NEIGHBOUR_LIFETIME;
+    path_search_probe(entry->endpoint, &entry->path, PATH_PREFERRED);
 }
 
-/* Returns false if rdma_cm cannot do it. */
-static bool start_lookup(struct ah_entry *handle)
+/* Returns false if rdma_cm cannot look up the neighbour. */
+static bool start_lookup(struct ah_entry *entry)
 {
-    struct transport *transport = handle->endpoint->transport;
+    struct transport *transport = entry->endpoint->transport;
+    struct ah_cache *cache = cache_of(transport);
 
-    if (handle->lookup)
+    if (entry->lookup)
         return true;
-    if (transport->lacks_cm || handle->path.gid_kind == GID_V1)
+    if (cache->lacks_cm || entry->path.gid_kind == GID_V1)
         return false;
-    handle->lookup = cm_create_id(transport, &handle->user);
-    transport->lacks_cm = !transport->cm_events;
-    if (handle->lookup && cm_resolve(handle->lookup, handle->endpoint, &handle->path, 0) != 0)
-        end_lookup(handle);
-    return handle->lookup;
+    entry->lookup = cm_create_id(transport, &entry->user);
+    cache->lacks_cm = !devices_of(transport)->cm_events.channel;
+    if (entry->lookup &&
+        cm_resolve(entry->lookup, rail_at(transport, entry->path.local_rail), &entry->path,
+                   path_remote(entry->endpoint, &entry->path), 0) != 0)
+        end_lookup(entry);
+    return entry->lookup;
 }
 
-/* Whether to risk the second for which creating a handle blocks if the neighbour is dead. */
-static bool may_try(struct ah_entry *handle, enum path_trust trust, uint64_t now)
+/* Whether to risk the second for which creating an AH blocks if the neighbour is dead. */
+static bool may_try(struct ah_entry *entry, enum path_trust trust, uint64_t now)
 {
-    const struct endpoint *endpoint = handle->endpoint;
-    const struct transport *transport = endpoint->transport;
-    uint64_t pause = endpoint->primary_conn ? PAUSE_WHILE_WORKING : PAUSE_WHILE_WAITING;
-    bool failed_lately =
-        transport->resolver_failed_at && now - transport->resolver_failed_at < FAILURE_MEMORY;
-    bool is_doubtful =
-        trust == PATH_SPECULATIVE || endpoint->primary_conn || handle->ah || failed_lately;
+    const struct ah_cache *cache = cache_of(entry->endpoint->transport);
+    bool is_connected = !SLIST_EMPTY(&conn_set_of(entry->endpoint)->ready);
+    uint64_t pause = is_connected ? PAUSE_WHILE_WORKING : PAUSE_WHILE_WAITING;
+    bool failed_lately = cache->failed_at && now - cache->failed_at < FAULT_MEMORY;
+    bool is_doubtful = trust == PATH_SPECULATIVE || is_connected || entry->ah || failed_lately;
 
-    if (handle->path.gid_kind == GID_INFINIBAND)
+    if (entry->path.gid_kind == GID_INFINIBAND)
         return true;
-    if (trust == PATH_CONFIRMED || !is_doubtful || now < handle->found_until)
-        return now >= handle->failed_at + PAUSE_HEARD * handle->failure_cost;
-    /* Many peers behind one dead switch must not take a second each. */
-    return !start_lookup(handle) && !(handle->ah && endpoint->primary_conn) &&
-           now >= transport->resolver_failed_at + pause * transport->resolver_cost;
+    if (trust == PATH_CONFIRMED || !is_doubtful || now < entry->found_until)
+        return now >= entry->failed_at + PAUSE_CONFIRMED * entry->failure_cost;
+    /* The pause is shared, or many peers behind one dead switch would take a second each. */
+    return !start_lookup(entry) && !(entry->ah && is_connected) &&
+           now >= cache->failed_at + pause * cache->failure_cost;
 }
 
 static struct ah_entry *find_or_add(struct endpoint *endpoint, const struct path *path)
 {
-    struct contact *contact = contact_of(endpoint);
-    struct ah_entry *handle;
+    struct ah_entry *entry;
 
-    SLIST_FOREACH (handle, &contact->handles, entry)
-        if (path_equal(&handle->path, path))
-            return handle;
-    if ((handle = malloc(sizeof *handle))) {
-        *handle = (struct ah_entry){.path = *path, .user = {take_lookup}, .endpoint = endpoint};
-        SLIST_INSERT_HEAD(&contact->handles, handle, entry);
+    SLIST_FOREACH (entry, entries_of(endpoint), entry)
+        if (path_equal(&entry->path, path))
+            return entry;
+    if ((entry = malloc(sizeof *entry))) {
+        *entry = (struct ah_entry){.path = *path, .user = {take_lookup}, .endpoint = endpoint};
+        SLIST_INSERT_HEAD(entries_of(endpoint), entry, entry);
     }
-    return handle;
+    return entry;
 }
 
-static void renew(struct ah_entry *handle, uint64_t now)
+static void renew(struct ah_entry *entry, uint64_t now)
 {
-    struct transport *transport = handle->endpoint->transport;
-    struct rail *rail = &transport->rails[handle->path.local_rail];
-    struct ibv_ah_attr attributes = path_attributes(handle->endpoint, &handle->path);
-    struct ah_entry *old = handle->ah ? calloc(1, sizeof *old) : NULL;
-    struct ibv_ah *ah = old || !handle->ah ? ibv_create_ah(rail->adapter->pd, &attributes) : NULL;
+    struct transport *transport = entry->endpoint->transport;
+    struct ah_cache *cache = cache_of(transport);
+    struct rail *rail = rail_at(transport, entry->path.local_rail);
+    struct ibv_ah_attr attributes = path_ah_attr(entry->endpoint, &entry->path);
+    struct ah_entry *old = entry->ah ? calloc(1, sizeof *old) : NULL;
+    struct ibv_ah *ah = old || !entry->ah ? ibv_create_ah(rail->adapter->pd, &attributes) : NULL;
 
     if (!ah) {
-        transport->resolver_failed_at = handle->failed_at = transport_now(transport);
-        transport->resolver_cost = handle->failure_cost = handle->failed_at - now;
+        cache->failed_at = entry->failed_at = transport_now(transport);
+        cache->failure_cost = entry->failure_cost = entry->failed_at - now;
         free(old);
         return;
     }
     if (old) {
-        old->ah = handle->ah;
-        SLIST_INSERT_HEAD(&rail->datagrams.retired_handles, old, entry);
+        old->ah = entry->ah;
+        SLIST_INSERT_HEAD(&cache->retired[rail->index], old, entry);
     }
-    handle->ah = ah;
-    handle->made_at = now;
+    entry->ah = ah;
+    entry->made_at = now;
 }
 
 struct ibv_ah *ah_cache_get(struct endpoint *endpoint, const struct path *path,
                             enum path_trust trust)
 {
-    struct ah_entry *handle = path_is_usable(endpoint, path) ? find_or_add(endpoint, path) : NULL;
+    struct ah_entry *entry = path_is_usable(endpoint, path) ? find_or_add(endpoint, path) : NULL;
     uint64_t now = transport_now(endpoint->transport);
 
-    if (!handle)
+    if (!entry)
         return NULL;
 
-    bool is_fresh = handle->ah &&
-                    (path->gid_kind == GID_INFINIBAND || now - handle->made_at < ETHERNET_LIFETIME);
-    if (!is_fresh && may_try(handle, trust, now))
-        renew(handle, now);
-    return handle->ah;
+    bool is_fresh = entry->ah && (path->gid_kind == GID_INFINIBAND ||
+                                  now - entry->made_at < AH_ETHERNET_LIFETIME);
+    if (!is_fresh && may_try(entry, trust, now))
+        renew(entry, now);
+    return entry->ah;
 }
 
-/* With neither a rail nor a remote rail, it retires them all. */
-static void retire(struct endpoint *endpoint, const struct rail *rail, const struct port *before,
-                   int remote_rail)
+static void retire(struct ah_entry *entry)
 {
-    for (struct ah_entry **at = &SLIST_FIRST(&contact_of(endpoint)->handles), *handle;
-         (handle = *at);) {
-        struct rail *home = &endpoint->transport->rails[handle->path.local_rail];
-
-        if (rail ? !path_has_moved(&handle->path, rail, before)
-                 : remote_rail >= 0 && handle->path.remote_rail != remote_rail) {
-            at = &SLIST_NEXT(handle, entry);
-            continue;
-        }
-        *at = SLIST_NEXT(handle, entry);
-        end_lookup(handle);
-        SLIST_INSERT_HEAD(&home->datagrams.retired_handles, handle, entry);
-    }
+    SLIST_REMOVE(entries_of(entry->endpoint), entry, ah_entry, entry);
+    end_lookup(entry);
+    SLIST_INSERT_HEAD(&cache_of(entry->endpoint->transport)->retired[entry->path.local_rail], entry,
+                      entry);
 }
 
 void ah_cache_review(struct endpoint *endpoint, const struct rail *rail, const struct port *before)
 {
-    retire(endpoint, rail, before, -1);
+    for (struct ah_entry *entry = SLIST_FIRST(entries_of(endpoint)), *next; entry; entry = next) {
+        next = SLIST_NEXT(entry, entry);
+        if (path_has_moved(&entry->path, rail, before))
+            retire(entry);
+    }
 }
 
-void ah_cache_forget_remote(struct endpoint *endpoint, unsigned remote_rail)
+void ah_cache_forget(struct endpoint *endpoint, const struct rail *rail, unsigned remote_rail)
 {
-    retire(endpoint, NULL, NULL, (int)remote_rail);
-}
-
-void ah_cache_trim(struct endpoint *endpoint)
-{
-    const struct transport *transport = endpoint->transport;
-
-    for (unsigned i = 0; i < transport->rail_count; i++)
-        if (transport->rails[i].port.is_ethernet)
-            return;
-    ah_cache_free(endpoint);
-}
-
-void ah_cache_free(struct endpoint *endpoint)
-{
-    retire(endpoint, NULL, NULL, -1);
+    for (struct ah_entry *entry = SLIST_FIRST(entries_of(endpoint)), *next; entry; entry = next) {
+        next = SLIST_NEXT(entry, entry);
+        if (entry->path.local_rail == rail->index &&
+            (remote_rail == EVERY_REMOTE_RAIL || remote_rail == entry->path.remote_rail))
+            retire(entry);
+    }
 }
 
 void ah_cache_destroy_retired(struct rail *rail)
 {
-    for (struct ah_entry *handle; (handle = SLIST_FIRST(&rail->datagrams.retired_handles));) {
-        SLIST_REMOVE_HEAD(&rail->datagrams.retired_handles, entry);
-        if (handle->ah)
-            ibv_destroy_ah(handle->ah);
-        free(handle);
+    struct ah_list *retired = &cache_of(rail->adapter->transport)->retired[rail->index];
+
+    for (struct ah_entry *entry; (entry = SLIST_FIRST(retired));) {
+        SLIST_REMOVE_HEAD(retired, entry);
+        if (entry->ah)
+            ibv_destroy_ah(entry->ah);
+        free(entry);
     }
 }

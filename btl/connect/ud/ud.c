@@ -1,44 +1,61 @@
 #include "btl/connect/ud/ud.h"
 
+#include <stdlib.h>
+
+#include "btl/connect/contact.h"
 #include "btl/connect/handshake.h"
 #include "btl/connect/path_search.h"
 #include "btl/connect/ud/ah_cache.h"
+#include "btl/core/wr_id.h"
 
 enum {
-    QKEY = 0x62727662, /* with the top bit set, it would need privilege */
-    SLOT_SIZE = 320,   /* a packet, after the routing header that every receive has room for */
-    RAIL_BITS = 8,
+    QKEY = 0x62727662, /* with the top bit set, a Q_Key would need privilege */
+    SLOT_SIZE = 320,   /* a packet, after the GRH that every UD receive has room for */
+    RAIL_BITS = 8,     /* of a WR id's index; the rest is the slot */
 };
-#define RESET_INTERVAL (20 * MILLISECOND)
+
+struct ud_queue {
+    struct ibv_qp *qp;
+    struct qp_owner owner;
+    struct region *slots; /* the receives, then the sends */
+    uint32_t generation;  /* rises with each reset, to tell old CQEs from new */
+    uint32_t posted, completed;
+    bool is_broken;
+    uint64_t reset_at;
+};
+
+static struct ud_queue *queue_of(const struct rail *rail)
+{
+    return rail->connector_state;
+}
 
 static uint8_t *slot_of(const struct rail *rail, uint32_t slot)
 {
-    return (uint8_t *)rail->datagrams.slots->address + slot * SLOT_SIZE;
+    return (uint8_t *)queue_of(rail)->slots->address + slot * SLOT_SIZE;
 }
 
-static struct ibv_sge range_of(const struct rail *rail, uint32_t slot, uint32_t length)
+static struct ibv_sge sge_of(const struct rail *rail, uint32_t slot, uint32_t length)
 {
-    return (struct ibv_sge){(uintptr_t)slot_of(rail, slot), length,
-                            rail->datagrams.slots->mrs[rail->adapter->index]->lkey};
+    return region_sge(queue_of(rail)->slots, rail->adapter, slot_of(rail, slot), length);
 }
 
 static uint64_t id_of(const struct rail *rail, enum wr_type type, uint32_t slot)
 {
-    return wr_id_make(type, rail->datagrams.generation, slot << RAIL_BITS | rail->index);
+    return wr_id_make(type, queue_of(rail)->generation, slot << RAIL_BITS | rail->index);
 }
 
 static int post_receive(struct rail *rail, uint32_t slot)
 {
-    struct ibv_sge range = range_of(rail, slot, SLOT_SIZE);
-    struct ibv_recv_wr request = {id_of(rail, WR_UD_RECV, slot), NULL, &range, 1}, *bad;
+    struct recv_wr recv;
 
-    return ibv_post_recv(rail->datagrams.qp, &request, &bad);
+    recv_wr_init(&recv, id_of(rail, WR_UD_RECV, slot), sge_of(rail, slot, SLOT_SIZE));
+    return post_recvs(queue_of(rail)->qp, &recv);
 }
 
-/* Through RESET, so that the queue pair keeps the number that peers know. */
-static int reset(struct rail *rail)
+/* Through RESET, so that the QP keeps the number that peers know. */
+static void reset(struct rail *rail)
 {
-    struct ud_queue *queue = &rail->datagrams;
+    struct ud_queue *queue = queue_of(rail);
     struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT,
                                   .pkey_index = rail->port.pkey_index,
                                   .port_num = rail->number,
@@ -59,133 +76,140 @@ static int reset(struct rail *rail)
     if (!error)
         error = ibv_modify_qp(queue->qp, &sending, IBV_QP_STATE | IBV_QP_SQ_PSN);
     queue->is_broken = error != 0;
-    return error;
 }
 
-static bool open_queue(struct rail *rail)
+static bool ud_open(struct rail *rail)
 {
     struct adapter *adapter = rail->adapter;
-    struct ud_queue *queue = &rail->datagrams;
+    struct ud_queue *queue = malloc(sizeof *queue);
+
+    if (!queue)
+        return false;
+    *queue = (struct ud_queue){.owner.kind = OWNER_UD};
+    rail_set_connector_state(rail, queue);
+
     struct ibv_qp_init_attr wanted = {
         .qp_context = &queue->owner.mark,
         .send_cq = adapter->cq,
         .recv_cq = adapter->cq,
         .cap = {adapter->ud_depth, adapter->ud_depth, 1, 1, 0},
         .qp_type = IBV_QPT_UD,
-        .sq_sig_all = true,
     };
-
-    queue->owner = (struct qp_owner){.kind = OWNER_UD};
     queue->slots = region_allocate(adapter->transport, 2 * adapter->ud_depth * SLOT_SIZE,
                                    IBV_ACCESS_LOCAL_WRITE, adapter);
-    if (!queue->slots)
+    if (!queue->slots ||
+        !(queue->qp = CREATE_RECLAIMING(adapter->transport, ibv_create_qp(adapter->pd, &wanted))))
         return false;
-    while (!(queue->qp = ibv_create_qp(adapter->pd, &wanted)))
-        if (!transport_reclaim(adapter->transport))
-            return false;
-    /* A port that is down may refuse; the chores try again when it is up. */
+    rail_set_connector_number(rail, queue->qp->qp_num);
+    /* A port that is down may refuse. The tick tries again once the port is up. */
     reset(rail);
     return true;
 }
 
-static void close_queue(struct rail *rail)
+static void ud_close(struct rail *rail)
 {
-    struct ud_queue *queue = &rail->datagrams;
+    struct ud_queue *queue = queue_of(rail);
 
-    if (queue->qp)
-        ibv_destroy_qp(queue->qp);
-    if (queue->slots)
+    if (queue && queue->qp)
+        qp_destroy(queue->qp);
+    if (queue && queue->slots)
         region_close(rail->adapter->transport, queue->slots);
-    queue->qp = NULL;
-    queue->slots = NULL;
+    free(queue);
+    rail_set_connector_state(rail, NULL);
     ah_cache_destroy_retired(rail);
 }
 
-static void tick(struct rail *rail)
+static void ud_tick(struct rail *rail)
 {
-    struct ud_queue *queue = &rail->datagrams;
+    struct ud_queue *queue = queue_of(rail);
 
     if (queue->is_broken && rail_works(rail)) {
         uint64_t now = transport_now(rail->adapter->transport);
 
         if (now >= queue->reset_at) {
-            queue->reset_at = now + RESET_INTERVAL;
+            queue->reset_at = now + UD_RESET_INTERVAL;
             reset(rail);
         }
     }
-    if (queue->posted == queue->completed && !SLIST_EMPTY(&queue->retired_handles))
+    if (queue->posted == queue->completed)
         ah_cache_destroy_retired(rail);
 }
 
-bool ud_is_crowded(const struct rail *rail)
+void ud_note_error(struct qp_owner *owner)
 {
-    const struct ud_queue *queue = &rail->datagrams;
+    CONTAINER_OF(owner, struct ud_queue, owner)->is_broken = true;
+}
+
+static void ud_review_port(struct rail *rail, const struct port *before)
+{
+    if (rail->port.pkey_index != before->pkey_index)
+        queue_of(rail)->is_broken = true;
+    FOR_EACH_ENDPOINT (endpoint, rail->adapter->transport)
+        ah_cache_review(endpoint, rail, before);
+}
+
+/* Half of the send queue is kept for answers. */
+static bool ud_is_crowded(const struct rail *rail)
+{
+    const struct ud_queue *queue = queue_of(rail);
 
     return rail_works(rail) && !queue->is_broken &&
            queue->posted - queue->completed > rail->adapter->ud_depth / 2;
 }
 
-static uint32_t number(const struct rail *rail)
+static void ud_send(struct endpoint *endpoint, const struct packet *packet, enum path_trust trust)
 {
-    return rail->datagrams.qp ? rail->datagrams.qp->qp_num : 0;
-}
-
-static void send_packet(struct endpoint *endpoint, const struct packet *packet,
-                        enum path_trust trust)
-{
-    struct transport *transport = endpoint->transport;
-    struct rail *rail = &transport->rails[packet->path.local_rail];
-    struct ud_queue *queue = &rail->datagrams;
+    struct rail *rail = rail_at(endpoint->transport, packet->path.local_rail);
+    struct ud_queue *queue = queue_of(rail);
     unsigned depth = rail->adapter->ud_depth;
 
-    /* What does not fit is repeated later. */
+    /* A packet that does not fit is repeated in a later round. */
     if (!rail_works(rail) || queue->is_broken || queue->posted - queue->completed == depth)
         return;
 
-    struct ibv_ah *handle = ah_cache_get(endpoint, &packet->path, trust);
-    if (!handle)
+    struct ibv_ah *ah = ah_cache_get(endpoint, &packet->path, trust);
+    if (!ah)
         return;
 
     uint32_t slot = depth + queue->posted % depth;
-    struct ibv_sge range = range_of(rail, slot, wire_encode_packet(packet, slot_of(rail, slot)));
-    struct ibv_send_wr *bad, request = {
-                                 .wr_id = id_of(rail, WR_UD_SEND, slot),
-                                 .sg_list = &range,
-                                 .num_sge = 1,
-                                 .opcode = IBV_WR_SEND,
-                                 .wr.ud = {handle, path_remote(endpoint, &packet->path)->qpn, QKEY},
-                             };
-    if (ibv_post_send(queue->qp, &request, &bad) == 0)
+    struct wr_head head = {.qp = queue->qp,
+                           .id = id_of(rail, WR_UD_SEND, slot),
+                           .local =
+                               sge_of(rail, slot, wire_encode_packet(packet, slot_of(rail, slot))),
+                           .flags = IBV_SEND_SIGNALED};
+    if (post_datagram(&head, ah, path_remote(endpoint, &packet->path)->qpn, QKEY) == 0)
         queue->posted++;
     else
         queue->is_broken = true;
 }
 
-static int connect_qp(struct conn *conn, struct qp_connect_attr *pair)
+static int ud_connect(struct conn *conn, struct qp_connect_attr *attr)
 {
-    return qp_connect(conn->qp, pair);
+    return qp_connect(conn->queue->qp, attr);
 }
 
 const struct connector ud_connector = {
     .name = "ud",
     .is_connectionless = true,
-    .open = open_queue,
-    .close = close_queue,
-    .tick = tick,
-    .number = number,
-    .send = send_packet,
-    .connect = connect_qp,
+    .open = ud_open,
+    .close = ud_close,
+    .tick = ud_tick,
+    .send = ud_send,
+    .connect = ud_connect,
+    .is_crowded = ud_is_crowded,
+    .review_port = ud_review_port,
+    .forget_paths = ah_cache_forget,
 };
 
 /* Returns false if the packet is not from a peer of ours, or not for us. */
 static bool dispatch(struct rail *rail, const struct packet *packet)
 {
-    struct endpoint *endpoint = endpoint_for_packet(rail, packet);
+    struct endpoint *endpoint = contact_sender_of(rail, packet);
 
     if (!endpoint)
         return false;
-    endpoint_learn_rail(endpoint, packet->path.remote_rail, &packet->from_rail);
-    /* It got here, so if we think otherwise of the port, an event is late or lost. */
+    contact_learn_rail(endpoint, packet->path.remote_rail, &packet->from_rail);
+    /* The packet got here. If we think that its path is unusable, a port event is late or lost. */
     if (!path_is_usable(endpoint, &packet->path))
         rail_suspect(rail);
     else if (packet->type == PACKET_PING || packet->type == PACKET_PONG)
@@ -198,8 +222,8 @@ static bool dispatch(struct rail *rail, const struct packet *packet)
 void ud_complete(struct adapter *adapter, const struct ibv_wc *wc)
 {
     uint32_t index = wr_id_index(wc->wr_id), slot = index >> RAIL_BITS;
-    struct rail *rail = &adapter->transport->rails[index % (1 << RAIL_BITS)];
-    struct ud_queue *queue = &rail->datagrams;
+    struct rail *rail = rail_at(adapter->transport, index % (1 << RAIL_BITS));
+    struct ud_queue *queue = queue_of(rail);
     struct packet packet;
 
     if (wr_id_key(wc->wr_id) != queue->generation)
@@ -215,10 +239,10 @@ void ud_complete(struct adapter *adapter, const struct ibv_wc *wc)
         return;
     }
 
-    bool valid = wc->byte_len >= sizeof(struct ibv_grh) &&
-                 wire_decode_packet(slot_of(rail, slot) + sizeof(struct ibv_grh),
-                                    wc->byte_len - sizeof(struct ibv_grh), &packet);
+    bool is_valid = wc->byte_len >= sizeof(struct ibv_grh) &&
+                    wire_decode_packet(slot_of(rail, slot) + sizeof(struct ibv_grh),
+                                       wc->byte_len - sizeof(struct ibv_grh), &packet);
     queue->is_broken |= post_receive(rail, slot) != 0;
-    if (!valid || !dispatch(rail, &packet))
-        adapter->transport->counters[COUNTER_DROPPED]++;
+    if (!is_valid || !dispatch(rail, &packet))
+        transport_count(adapter->transport, COUNTER_DROPPED);
 }

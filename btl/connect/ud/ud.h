@@ -1,27 +1,14 @@
-/* A rail's unreliable queue pair, which carries probes and handshakes. */
+/* The connector that carries probes and handshakes as datagrams, on one UD QP for each rail. */
 #ifndef BTL_CONNECT_UD_UD_H
 #define BTL_CONNECT_UD_UD_H
 
-#include <sys/queue.h>
+#include "btl/conn/connector.h"
 
-#include "btl/device/qp.h"
+extern const struct connector ud_connector;
 
-struct adapter;
-struct rail;
-
-struct ud_queue {
-    struct ibv_qp *qp;
-    struct qp_owner owner;
-    struct region *slots; /* the receives, then the sends */
-    uint32_t generation;  /* rises with each reset, to tell old completions from new */
-    uint32_t posted, completed;
-    bool is_broken;
-    uint64_t reset_at;
-    SLIST_HEAD(, ah_entry) retired_handles; /* a posted send may still use them */
-};
-
-/* Half of the send queue is kept for answers. */
-bool ud_is_crowded(const struct rail *rail);
+/* For a CQE of type WR_UD_SEND or WR_UD_RECV. */
 void ud_complete(struct adapter *adapter, const struct ibv_wc *wc);
+/* For an async event that says that the UD QP is in error. */
+void ud_note_error(struct qp_owner *owner);
 
 #endif

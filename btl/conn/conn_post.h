@@ -1,0 +1,81 @@
+/*
+ * Posting on a connection, and what its send CQEs set free. The caller has made sure of a free
+ * slot. A post that fails only marks the connection, and counts as posted: the repair replays its
+ * work.
+ */
+#ifndef BTL_CONN_CONN_POST_H
+#define BTL_CONN_CONN_POST_H
+
+#include "btl/conn/conn.h"
+
+/* `flags` has IBV_SEND_SIGNALED and IBV_SEND_INLINE. */
+void conn_post_send(struct conn *conn, struct ibv_sge local, unsigned flags);
+void conn_post_rdma(struct conn *conn, enum ibv_wr_opcode opcode, struct ibv_sge local,
+                    struct wr_remote remote, unsigned flags);
+void conn_post_atomic(struct conn *conn, struct ibv_sge result, const struct wr_atomic *atomic);
+/* Sends bytes that the caller does not keep. Returns false if there is no room just now. */
+bool conn_post_copy(struct conn *conn, const void *bytes, uint32_t length, unsigned flags);
+/* A signaled write of no bytes, which needs no rkey and no receive at the peer. */
+void conn_post_empty_write(struct conn *conn);
+/* A read of one byte, whose CQE shows that the writes before it are in the peer's memory. */
+void conn_post_flush_read(struct conn *conn, struct wr_remote byte);
+/* After a signaled WR: gives the position whose completion shows that the peer has that WR. */
+uint32_t conn_flush_writes(struct conn *conn);
+
+/* For a CQE without an error. */
+void conn_complete_send(struct conn *conn, const struct ibv_wc *wc);
+
+/* A ring without slots means none. */
+void conn_set_remote_ring(struct conn *conn, struct remote_ring ring);
+/* Lets the fast path post until the next other post. Returns how many WRs it may. */
+uint32_t conn_open_fast_path(struct conn *conn);
+void conn_post_failed(struct conn *conn);
+
+/* How many WRs may be posted now: none on a connection that has failed. */
+static inline uint32_t conn_free_slots(const struct conn *conn)
+{
+    return conn->has_failed ? 0 : send_queue_free_slots(conn->queue);
+}
+
+/*
+ * Whether there is room for a WR and for conn_flush_writes. Soft-iWARP answers no read while one of
+ * its own waits for its turn, so two ends with too many reads would wait for ever.
+ */
+static inline bool conn_can_flush(const struct conn *conn)
+{
+    return conn->adapter->abilities.is_iwarp
+               ? conn_free_slots(conn) > 1 && conn->reads < conn->max_reads
+               : conn_free_slots(conn) > 0;
+}
+
+static inline bool conn_has_completed(const struct conn *conn, uint32_t position)
+{
+    return send_queue_has_completed(conn->queue, position);
+}
+
+/* A message ends where its ring slot does, so the reader knows where to find the trailer. */
+static ALWAYS_INLINE uint64_t conn_ring_address(const struct conn *conn, uint32_t sequence,
+                                                uint32_t length)
+{
+    return conn->ring.first_slot_end + (sequence & conn->ring.mask) * conn->ring.slot_size - length;
+}
+
+/* The fast path, in two steps, between which the caller may finish writing the data. */
+static ALWAYS_INLINE void conn_aim_fast(struct conn *conn, const void *data, uint32_t length,
+                                        uint32_t sequence)
+{
+    ASSERT(conn_is_usable(conn) && conn->queue == &conn->own_queue);
+    ASSERT(conn_free_slots(conn) > 0 && send_queue_unsignaled_left(conn->queue) > 0);
+    prebuilt_wr_aim(&conn->fast.wr, data, length, conn_ring_address(conn, sequence, length));
+    conn->own_queue.posted++;
+    rail_count_bytes(conn->rail, length);
+    ++*conn->fast.counter;
+}
+
+static ALWAYS_INLINE void conn_post_fast(struct conn *conn)
+{
+    if (unlikely(post_prebuilt(conn->own_queue.qp, &conn->fast.wr) != 0))
+        conn_post_failed(conn);
+}
+
+#endif

@@ -1,0 +1,165 @@
+/*
+ * Posting WRs and polling CQEs. The transport does so only through this header, so another way to
+ * post has one place to go. Each post returns 0 or an errno.
+ */
+#ifndef BTL_DEVICE_POST_H
+#define BTL_DEVICE_POST_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+#include "common/util.h"
+
+/* What every send WR has. */
+struct wr_head {
+    struct ibv_qp *qp;
+    uint64_t id;
+    struct ibv_sge local; /* a length of 0 means no data */
+    unsigned flags;       /* IBV_SEND_SIGNALED, IBV_SEND_INLINE */
+    uint32_t remote_srqn; /* with XRC */
+};
+
+/* Memory of the peer's. */
+struct wr_remote {
+    uint64_t address;
+    uint32_t rkey;
+};
+
+/* The callers set only what their opcode reads: clearing a WR costs as much as the rest of a post.
+ */
+static ALWAYS_INLINE int post_with_head(struct wr_head *head, enum ibv_wr_opcode opcode,
+                                        struct ibv_send_wr *wr)
+{
+    struct ibv_send_wr *bad;
+
+    wr->wr_id = head->id;
+    wr->next = NULL;
+    wr->sg_list = &head->local;
+    wr->num_sge = head->local.length > 0;
+    wr->opcode = opcode;
+    wr->send_flags = head->flags;
+    wr->qp_type.xrc.remote_srqn = head->remote_srqn;
+    return ibv_post_send(head->qp, wr, &bad);
+}
+
+static ALWAYS_INLINE int post_send(struct wr_head *head)
+{
+    struct ibv_send_wr wr;
+
+    return post_with_head(head, IBV_WR_SEND, &wr);
+}
+
+/* An RDMA write or read. */
+static ALWAYS_INLINE int post_rdma(struct wr_head *head, enum ibv_wr_opcode opcode,
+                                   struct wr_remote remote)
+{
+    struct ibv_send_wr wr;
+
+    wr.wr.rdma.remote_addr = remote.address;
+    wr.wr.rdma.rkey = remote.rkey;
+    return post_with_head(head, opcode, &wr);
+}
+
+struct wr_atomic {
+    enum ibv_wr_opcode opcode;
+    struct wr_remote remote;
+    uint64_t compare_add, swap;
+};
+
+static ALWAYS_INLINE int post_atomic(struct wr_head *head, const struct wr_atomic *atomic)
+{
+    struct ibv_send_wr wr;
+
+    wr.wr.atomic.remote_addr = atomic->remote.address;
+    wr.wr.atomic.rkey = atomic->remote.rkey;
+    wr.wr.atomic.compare_add = atomic->compare_add;
+    wr.wr.atomic.swap = atomic->swap;
+    return post_with_head(head, atomic->opcode, &wr);
+}
+
+static ALWAYS_INLINE int post_datagram(struct wr_head *head, struct ibv_ah *ah, uint32_t qpn,
+                                       uint32_t qkey)
+{
+    struct ibv_send_wr wr;
+
+    wr.wr.ud.ah = ah;
+    wr.wr.ud.remote_qpn = qpn;
+    wr.wr.ud.remote_qkey = qkey;
+    return post_with_head(head, IBV_WR_SEND, &wr);
+}
+
+/* An inline, unsignaled send or RDMA write, built once and posted many times. It may not move. */
+struct prebuilt_wr {
+    struct ibv_sge local;
+    struct ibv_send_wr wr;
+};
+
+static inline void prebuilt_wr_init(struct prebuilt_wr *prebuilt, uint64_t id,
+                                    enum ibv_wr_opcode opcode, uint32_t rkey)
+{
+    prebuilt->wr = (struct ibv_send_wr){.wr_id = id,
+                                        .sg_list = &prebuilt->local,
+                                        .num_sge = 1,
+                                        .opcode = opcode,
+                                        .send_flags = IBV_SEND_INLINE,
+                                        .wr.rdma.rkey = rkey};
+}
+
+/* A send ignores `remote_address`. */
+static ALWAYS_INLINE void prebuilt_wr_aim(struct prebuilt_wr *prebuilt, const void *data,
+                                          uint32_t length, uint64_t remote_address)
+{
+    prebuilt->local.addr = (uintptr_t)data;
+    prebuilt->local.length = length;
+    prebuilt->wr.wr.rdma.remote_addr = remote_address;
+}
+
+static ALWAYS_INLINE int post_prebuilt(struct ibv_qp *qp, struct prebuilt_wr *prebuilt)
+{
+    struct ibv_send_wr *bad;
+
+    return ibv_post_send(qp, &prebuilt->wr, &bad);
+}
+
+/* A receive WR, built once. It may not move. Several are posted as a chain, to save doorbells. */
+struct recv_wr {
+    struct ibv_recv_wr wr;
+    struct ibv_sge local;
+};
+
+static inline void recv_wr_init(struct recv_wr *recv, uint64_t id, struct ibv_sge local)
+{
+    *recv = (struct recv_wr){{.wr_id = id, .sg_list = &recv->local, .num_sge = 1}, local};
+}
+
+/* Puts the WR at the front of the chain, which is NULL when empty. */
+static inline void recv_wr_chain(struct recv_wr **chain, struct recv_wr *recv)
+{
+    recv->wr.next = (struct ibv_recv_wr *)*chain;
+    *chain = recv;
+}
+
+static inline int post_recvs(struct ibv_qp *qp, struct recv_wr *chain)
+{
+    struct ibv_recv_wr *bad;
+
+    return ibv_post_recv(qp, &chain->wr, &bad);
+}
+
+static inline int post_srq_recvs(struct ibv_srq *srq, struct recv_wr *chain)
+{
+    struct ibv_recv_wr *bad;
+
+    return ibv_post_srq_recv(srq, &chain->wr, &bad);
+}
+
+/*
+ * Copies CQEs out, so no callback runs in mid-poll. Returns how many, or a negative number. The
+ * transport reads only wr_id, status, opcode, byte_len and qp_num.
+ */
+static ALWAYS_INLINE int poll_cqes(struct ibv_cq *cq, struct ibv_wc *wcs, int most)
+{
+    return ibv_poll_cq(cq, most, wcs);
+}
+
+#endif

@@ -1,0 +1,148 @@
+#include "btl/peer/peer_table.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "btl/peer/schedule.h"
+
+_Static_assert(sizeof(struct endpoint) <= ENDPOINT_STRIDE, "an endpoint fits its area");
+
+/* Returns the part's offset, in the first area that has room for it. */
+static uint32_t place_part(size_t used[], size_t size)
+{
+    unsigned area = 0;
+
+    ASSERT(size > 0 && size <= ENDPOINT_STRIDE);
+    while (used[area] + size > ENDPOINT_STRIDE)
+        area++;
+
+    uint32_t offset = area * ENDPOINT_STRIDE * POOL_CHUNK_OBJECTS + used[area];
+    used[area] += align_up(size, sizeof(void *));
+    return offset;
+}
+
+void peer_table_init(struct peer_table *table, const size_t part_sizes[PART_COUNT])
+{
+    size_t used[PART_COUNT + 2] = {sizeof(struct endpoint), [STREAM_AREA] =
+                                                                part_sizes[PART_STREAM]};
+    unsigned areas = 0;
+
+    *table = (struct peer_table){0};
+    for (enum endpoint_part part = 0; part < PART_COUNT; part++) {
+        table->parts[part].size = part_sizes[part];
+        table->parts[part].offset = part == PART_STREAM
+                                        ? STREAM_AREA * ENDPOINT_STRIDE * POOL_CHUNK_OBJECTS
+                                        : place_part(used, part_sizes[part]);
+    }
+    while (used[areas] > 0)
+        areas++;
+    pool_init(&table->pool, ENDPOINT_STRIDE, areas);
+    STAILQ_INIT(&table->runnable);
+    STAILQ_INIT(&table->tick_list);
+}
+
+size_t peer_table_fini(struct peer_table *table)
+{
+    return pool_fini(&table->pool);
+}
+
+struct address *peer_resolve(struct transport *transport, uint64_t name)
+{
+    uint8_t bytes[WIRE_MAX_ADDRESS];
+    size_t length = name == transport->name
+                        ? transport_address(transport, bytes)
+                        : transport->client.resolve(transport->client.context, name, bytes);
+    struct address *address = wire_decode_address(bytes, length);
+
+    if (address && (address->gid_kinds & devices_of(transport)->address->gid_kinds))
+        return address;
+    if (length > 0 && !address)
+        transport_report(transport,
+                         "rank %" PRIu32 " speaks another wire version than ours (%d). Install "
+                         "the same btl-verbs on every host.",
+                         (uint32_t)name, WIRE_VERSION);
+    else
+        log_verbose(&transport->log, "rank %" PRIu32 " is unreachable: it has %s", (uint32_t)name,
+                    address ? "no kind of address or way to connect in common with us"
+                            : "published no address");
+    free(address);
+    return NULL;
+}
+
+bool transport_can_reach(struct transport *transport, uint64_t name)
+{
+    struct address *address = peer_resolve(transport, name);
+    bool is_reachable = address;
+
+    free(address);
+    return is_reachable;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    uint64_t left_name = ((const struct lazy_endpoint *)left)->name;
+    uint64_t right_name = ((const struct lazy_endpoint *)right)->name;
+
+    return (left_name > right_name) - (left_name < right_name);
+}
+
+struct endpoint *peer_table_find(struct transport *transport, uint64_t name)
+{
+    struct endpoint **found =
+        tfind(&(struct lazy_endpoint){.name = name}, &peers_of(transport)->by_name, compare_names);
+
+    return found ? *found : NULL;
+}
+
+void endpoint_zero_parts(struct endpoint *endpoint)
+{
+    for (enum endpoint_part part = 0; part < PART_COUNT; part++)
+        memset(endpoint_part(endpoint, part), 0, peers_of(endpoint->transport)->parts[part].size);
+}
+
+struct endpoint *peer_table_add(struct transport *transport, uint64_t name)
+{
+    struct peer_table *table = peers_of(transport);
+    struct address *address = peer_resolve(transport, name);
+    struct endpoint *endpoint = address ? pool_get(&table->pool) : NULL;
+
+    if (!endpoint)
+        goto free_address;
+    *endpoint = (struct endpoint){{endpoint, name}, transport, .address = address};
+    if (!tsearch(endpoint, &table->by_name, compare_names))
+        goto put_endpoint;
+    LIST_INSERT_HEAD(&table->all, endpoint, entry);
+    endpoint_zero_parts(endpoint);
+    return endpoint;
+
+put_endpoint:
+    pool_put(&table->pool, endpoint);
+free_address:
+    free(address);
+    return NULL;
+}
+
+void peer_table_remove(struct endpoint *endpoint)
+{
+    struct peer_table *table = peers_of(endpoint->transport);
+
+    tdelete(endpoint, &table->by_name, compare_names);
+    LIST_REMOVE(endpoint, entry);
+    free(endpoint->address);
+    free(endpoint->failure_reason);
+    pool_put(&table->pool, endpoint);
+}
+
+void endpoint_hold(struct endpoint *endpoint)
+{
+    endpoint->holders++;
+}
+
+void endpoint_release(struct endpoint *endpoint)
+{
+    ASSERT(endpoint->holders > 0);
+    endpoint->holders--;
+    endpoint_request_tick(endpoint);
+}

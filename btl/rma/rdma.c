@@ -1,0 +1,248 @@
+#include "btl/rma/rdma.h"
+
+#include "btl/message/stream.h"
+#include "btl/peer/path.h"
+#include "btl/peer/schedule.h"
+#include "btl/rma/emulate.h"
+
+enum {
+    STRIPE_ALIGNMENT = 4 * KIB,
+    /* Short enough that a faster rail takes its share. */
+    LONGEST_STRIPE = MIB,
+    /* Messages wait behind two fragments at most: one under way, and one that keeps the wire busy.
+     */
+    LONGEST_FRAG = 4 * MIB,
+};
+
+static unsigned remote_adapter(const struct conn *conn)
+{
+    return path_remote(conn->endpoint, &conn->path)->adapter;
+}
+
+/* The adapter's generation above the rkey. */
+static uint64_t remote_key(const struct conn *conn, const struct transfer *transfer)
+{
+    return le64toh(transfer->handle.rkeys[remote_adapter(conn)]);
+}
+
+static const struct ibv_mr *local_mr(const struct conn *conn, const struct transfer *transfer)
+{
+    return transfer->region ? transfer->region->mrs[conn->adapter->index] : NULL;
+}
+
+static bool has_fresh_key(const struct conn *conn, const struct transfer *transfer)
+{
+    return remote_key(conn, transfer) >> 32 == conn->peer_generation;
+}
+
+static bool goes_inline(const struct conn *conn, const struct transfer *transfer)
+{
+    return transfer->kind == TRANSFER_PUT && transfer->length <= conn->queue->max_inline;
+}
+
+static bool can_carry(const struct conn *conn, const struct transfer *transfer)
+{
+    return has_fresh_key(conn, transfer) &&
+           (local_mr(conn, transfer) || goes_inline(conn, transfer)) &&
+           (transfer->kind == TRANSFER_PUT || conn->max_reads > 0);
+}
+
+/*
+ * A write is acknowledged while its data may still be crossing the target's bus. A later message
+ * cannot pass the data there, unless the message comes through another adapter.
+ */
+static bool can_be_overtaken(const struct conn *conn)
+{
+    return remote_adapter(conn) != remote_adapter(primary_conn_of(conn->endpoint)) &&
+           !conn->adapter->abilities.is_iwarp && conn->max_reads > 0;
+}
+
+static bool has_room(const struct conn *conn)
+{
+    /* Most slots are left to messages. */
+    return conn_can_flush(conn) && conn->rdma.count <= conn->adapter->send_depth / 4 &&
+           conn->rdma.bytes <= LONGEST_FRAG &&
+           (conn_free_slots(conn) > 1 || !can_be_overtaken(conn));
+}
+
+static bool can_post(struct conn *conn)
+{
+    const struct adapter *adapter = conn->adapter;
+
+    if (adapter->transport->layers.transfers->frags_on_adapter[adapter->index] < adapter->max_frags)
+        return has_room(conn);
+    /* Other peers' CQEs will make room, and they do not schedule this endpoint. */
+    endpoint_request_tick(conn->endpoint);
+    return false;
+}
+
+static struct wr_remote remote_of(const struct conn *conn, const struct rdma_frag *frag)
+{
+    return (struct wr_remote){frag->transfer->remote + frag->offset,
+                              remote_key(conn, frag->transfer)};
+}
+
+static void post_data(struct conn *conn, struct rdma_frag *frag)
+{
+    const struct transfer *transfer = frag->transfer;
+    const struct ibv_mr *mr = local_mr(conn, transfer);
+    struct wr_remote remote = remote_of(conn, frag);
+    struct ibv_sge local = {(uintptr_t)transfer->local + frag->offset, frag->length,
+                            mr ? mr->lkey : 0};
+
+    if (transfer->kind == TRANSFER_GET) {
+        transport_count(conn->adapter->transport, COUNTER_GETS);
+        conn_post_rdma(conn, IBV_WR_RDMA_READ, local, remote, IBV_SEND_SIGNALED);
+        transfers_add_posted(conn, frag, conn->last_posted);
+        return;
+    }
+    transport_count(conn->adapter->transport, COUNTER_PUTS);
+    conn_post_rdma(conn, IBV_WR_RDMA_WRITE, local, remote,
+                   IBV_SEND_SIGNALED | (goes_inline(conn, transfer) ? IBV_SEND_INLINE : 0));
+    if (can_be_overtaken(conn))
+        conn_post_flush_read(conn,
+                             (struct wr_remote){remote.address + frag->length - 1, remote.rkey});
+    transfers_add_posted(conn, frag, conn_flush_writes(conn));
+}
+
+struct stripe {
+    struct conn *conn;    /* that would finish first */
+    uint64_t total_speed; /* of all connections that share the work */
+    unsigned count, penalty;
+};
+
+static uint64_t speed_of(const struct conn *conn)
+{
+    return path_speed(conn->endpoint, &conn->path);
+}
+
+static bool is_less_loaded(const struct conn *conn, const struct conn *other)
+{
+    uint64_t load = (conn->rdma.bytes + 1) * speed_of(other);
+    uint64_t other_load = (other->rdma.bytes + 1) * speed_of(conn);
+
+    if (has_room(conn) != has_room(other))
+        return has_room(conn);
+    return load == other_load ? conn == primary_conn_of(conn->endpoint) : load < other_load;
+}
+
+/* Connections that are far, or held down after a flap, carry data only when there are no others. */
+static struct stripe choose_stripe(const struct endpoint *endpoint, const struct transfer *transfer)
+{
+    struct stripe stripe = {.penalty = UINT32_MAX};
+    struct conn *conn;
+
+    SLIST_FOREACH (conn, &conn_set_of(endpoint)->ready, ready_entry) {
+        if (!conn_is_usable(conn) || !can_carry(conn, transfer))
+            continue;
+
+        unsigned penalty = 2 * conn_is_held(conn) + !conn->is_near;
+        if (penalty > stripe.penalty)
+            continue;
+        if (penalty < stripe.penalty)
+            stripe = (struct stripe){.penalty = penalty};
+        if (!stripe.conn || is_less_loaded(conn, stripe.conn))
+            stripe.conn = conn;
+        stripe.total_speed += speed_of(conn);
+        stripe.count++;
+    }
+    return stripe;
+}
+
+static bool move_data(struct endpoint *endpoint, const struct transfer *transfer)
+{
+    struct stripe stripe = choose_stripe(endpoint, transfer);
+
+    if (!stripe.conn)
+        return emulate_request(endpoint);
+
+    size_t most = stripe.count > 1 ? LONGEST_STRIPE : LONGEST_FRAG;
+    most = MIN(most, stripe.conn->max_message);
+    if (stripe.count > 1 && transfer->length >= STRIPE_FROM) {
+        uint64_t round = MIN(transfer->length, stripe.count * most);
+        uint64_t share = round * speed_of(stripe.conn) / stripe.total_speed;
+
+        most = MIN(most, align_up(MAX(share, 1), STRIPE_ALIGNMENT));
+    }
+
+    struct rdma_frag *frag = can_post(stripe.conn) ? transfers_take_frag(endpoint, most) : NULL;
+    if (frag)
+        post_data(stripe.conn, frag);
+    return frag;
+}
+
+/* Whether the connection can post an atomic now. If it never can, the peer is given up. */
+static bool can_issue_atomics(struct conn *conn)
+{
+    enum atomic_support support = atomic_support_of(conn->adapter);
+
+    if (support == ATOMIC_SUPPORT_NONE || conn->max_reads == 0)
+        endpoint_give_up(conn->endpoint,
+                         "the peer serves atomics in hardware, and %s cannot issue them. Set "
+                         "btl_verbs_atomics=messages for the whole job.",
+                         rail_name(conn->rail));
+    else if (support == ATOMIC_SUPPORT_UNKNOWN)
+        endpoint_request_tick(conn->endpoint);
+    return support != ATOMIC_SUPPORT_UNKNOWN && !endpoint_is_over(conn->endpoint);
+}
+
+static bool post_hardware_atomic(struct conn *conn)
+{
+    struct endpoint *endpoint = conn->endpoint;
+    struct transport *transport = endpoint->transport;
+
+    if (!can_issue_atomics(conn) || !can_post(conn))
+        return false;
+
+    struct send_buffer *result = buffer_get(transport, &devices_of(transport)->small_buffers);
+    if (!result) {
+        endpoint_request_tick(endpoint);
+        return false;
+    }
+
+    struct rdma_frag *frag = transfers_take_frag(endpoint, SIZE_MAX);
+    const struct transfer *transfer = frag->transfer;
+    bool adds = transfer->kind == TRANSFER_FETCH_ADD;
+    const struct wr_atomic atomic = {
+        adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP, remote_of(conn, frag),
+        adds ? transfer->operand : transfer->compare, transfer->operand};
+    frag->result = result;
+    transport_count(transport, COUNTER_ATOMICS);
+    conn_post_atomic(conn, region_sge(result->region, conn->adapter, result->data, frag->length),
+                     &atomic);
+    transfers_add_posted(conn, frag, conn->last_posted);
+    return true;
+}
+
+/* An adapter's atomics are atomic only among themselves, so the target's choice binds everyone. */
+static bool do_atomic(struct endpoint *endpoint, const struct transfer *transfer)
+{
+    uint64_t adapter = le64toh(transfer->handle.atomic_adapter);
+    struct conn *conn;
+
+    /* No adapter takes an unaligned atomic, so every origin sends that word's as messages. */
+    if (adapter == 0 || transfer->remote % sizeof(uint64_t) != 0)
+        return emulate_request(endpoint);
+    SLIST_FOREACH (conn, &conn_set_of(endpoint)->ready, ready_entry) {
+        if (!conn_is_usable(conn) || remote_adapter(conn) != adapter - 1)
+            continue;
+        transfers_note_blocked(endpoint, 0);
+        /* The adapter was reopened, so every origin's rkey is stale and all use messages. */
+        return has_fresh_key(conn, transfer) ? post_hardware_atomic(conn)
+                                             : emulate_request(endpoint);
+    }
+    transfers_note_blocked(endpoint, adapter);
+    return false;
+}
+
+void rdma_flush(struct endpoint *endpoint)
+{
+    const struct conn *primary = primary_conn_of(endpoint);
+    const struct rdma_frag *frag;
+
+    while (primary && conn_is_usable(primary) && !endpoint_is_over(endpoint) &&
+           (frag = STAILQ_FIRST(&transfers_of(endpoint)->waiting)))
+        if (!(transfer_is_atomic(frag->transfer) ? do_atomic(endpoint, frag->transfer)
+                                                 : move_data(endpoint, frag->transfer)))
+            return;
+}
