@@ -16,7 +16,8 @@ add_project_arguments(
 )
 
 assertions = get_option('assertions')
-if assertions.enabled() or (assertions.auto() and get_option('tests').enabled())
+has_assertions = assertions.enabled() or (assertions.auto() and get_option('tests').enabled())
+if has_assertions
   add_project_arguments('-DWITH_ASSERTIONS', language: 'c')
 endif
 

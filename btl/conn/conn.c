@@ -198,7 +198,9 @@ void conn_set_path(struct conn *conn, const struct path *path)
         rail_count_conn(rail, +1);
     }
     conn->rail = rail;
-    conn->path = conn->queue->path = *path;
+    conn->path = *path;
+    if (conn->type->note_path)
+        conn->type->note_path(conn);
 }
 
 void conn_fail_quietly(struct conn *conn)

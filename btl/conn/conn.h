@@ -46,9 +46,11 @@ struct rdma_queue {
 };
 
 struct conn {
+    /* The fast path touches only these, and the start of `own_queue`. */
     struct rail *rail;
     struct remote_ring ring;
     __le32 peer_key;
+    uint32_t key;
     struct fast_path fast;
     struct send_queue own_queue;
 
@@ -57,31 +59,16 @@ struct conn {
     struct endpoint *endpoint;
     struct adapter *adapter;
     enum conn_state state;
-    uint32_t key;
-    bool has_failed;
-    bool places_in_order; /* so an eager ring is safe */
-    uint8_t mtu, timeout, max_reads;
-    uint8_t small_receives; /* counted by message/eager_ring.h */
     uint32_t max_message, peer_generation, remote_srqn;
     uint32_t last_posted, last_signaled; /* positions of this connection's own WRs */
-    struct recv_queue *private_receives;
-    struct rdma_queue rdma;
-    struct send_buffer *copies; /* of conn_post_copy, newest first */
-    uint64_t held_until;        /* its rail pair flapped: until then it is a last resort */
-    bool is_near;
-
-    struct rail_pair *pair;
-    struct path path;
-    struct ibv_qp
-        *recv_qp; /* the queue's QP, but for XRC, and for an iWARP process's own endpoint */
-    void *connector_state;
-    struct flush_address peer_flush_mr;
-    uint32_t reads, newest_completion; /* on iWARP: reads under way, and what has overtaken them */
-    const char *fault;                 /* for the user; NULL if the failure is no news */
-    uint64_t timed_out_at;
-    /* Closing: the deadline; the QP takes no more receives; the connection may be destroyed. */
-    uint64_t drain_until;
-    bool is_quiet, is_drained;
+    uint32_t reads, newest_completion;   /* on iWARP: reads under way, and what has passed them */
+    uint8_t mtu, timeout, max_reads;
+    bool has_failed, is_near;
+    bool places_in_order;   /* so an eager ring is safe */
+    bool is_quiet;          /* the QP takes no more receives */
+    bool is_drained;        /* the closed connection may be destroyed */
+    uint8_t small_receives; /* only message/eager_ring.h writes this */
+    bool loaded_recv_qp;    /* only connect/apm.c: a separate `recv_qp` has our alternate path */
     union {
         struct {
             bool reap_later;
@@ -92,10 +79,25 @@ struct conn {
             bool holds_buffers;  /* closed with sends that the adapter may not have read */
         } xrc;
     };
-    bool loaded_recv_qp; /* connect/apm.c has loaded an alternate path on a separate `recv_qp` */
-    LIST_ENTRY(conn) queue_entry, qpn_entry;
+    struct recv_queue *private_receives;
+    struct rdma_queue rdma;
+    struct send_buffer *copies; /* of conn_post_copy, newest first */
+
+    struct rail_pair *pair;
+    struct path path;
+    /* The queue's QP, except with XRC, and for an iWARP process's connection to itself. */
+    struct ibv_qp *recv_qp;
+    void *connector_state;
+    struct flush_address peer_flush_mr;
+    const char *fault;   /* for the user; NULL if the failure is no news */
+    uint64_t held_until; /* its rail pair has flapped, so until then it is a last resort */
+    uint64_t timed_out_at, drain_until;
+    LIST_ENTRY(conn) queue_entry;
     SLIST_ENTRY(conn) ready_entry;
-    TAILQ_ENTRY(conn) draining_entry;
+    union {
+        LIST_ENTRY(conn) qpn_entry;       /* while connected */
+        TAILQ_ENTRY(conn) draining_entry; /* once closed */
+    };
 };
 
 /* Which send buffers the adapter may still read for a connection that closes. */
@@ -129,6 +131,7 @@ struct conn_type {
     /* Whether the peer's ACCEPT was made without something that our next REQUEST will tell it. */
     bool (*must_ask_again)(const struct conn *conn, const struct conn_params *peer);
     void (*note_refusal)(struct conn *conn);
+    void (*note_path)(struct conn *conn);
     /* A fault was found on the connection, which may be closed already. */
     void (*note_fault)(struct conn *conn);
     /* Whether a CQE with this status comes in the normal course, and is no news to the user. */

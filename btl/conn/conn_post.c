@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "btl/core/wr_id.h"
 #include "btl/peer/schedule.h"
 
 void conn_post_failed(struct conn *conn)
@@ -11,46 +10,9 @@ void conn_post_failed(struct conn *conn)
     conn_fail(conn, "the send queue refused a request");
 }
 
-static ALWAYS_INLINE struct wr_head take_slot(struct conn *conn, struct ibv_sge local,
-                                              unsigned flags)
-{
-    struct send_queue *queue = conn->queue;
-
-    ASSERT(conn->state != CONN_OFFERED && send_queue_free_slots(queue) > 0);
-    ASSERT(!(flags & IBV_SEND_INLINE) || local.length <= queue->max_inline);
-    if (send_queue_unsignaled_left(queue) == 0)
-        flags |= IBV_SEND_SIGNALED;
-    conn->last_posted = ++queue->posted;
-    if (flags & IBV_SEND_SIGNALED)
-        conn->last_signaled = queue->signaled = queue->posted;
-    rail_count_bytes(conn->rail, local.length);
-    /* The fast path had counted on this slot. */
-    conn->fast.length_limit = 0;
-    return (struct wr_head){queue->qp, wr_id_make(WR_SEND, conn->key, queue->posted), local, flags,
-                            conn->remote_srqn};
-}
-
-void conn_post_send(struct conn *conn, struct ibv_sge local, unsigned flags)
-{
-    struct wr_head head = take_slot(conn, local, flags);
-
-    if (conn->queue->is_broken || post_send(&head) != 0)
-        conn_post_failed(conn);
-}
-
-void conn_post_rdma(struct conn *conn, enum ibv_wr_opcode opcode, struct ibv_sge local,
-                    struct wr_remote remote, unsigned flags)
-{
-    struct wr_head head = take_slot(conn, local, flags);
-
-    conn->reads += opcode == IBV_WR_RDMA_READ && conn->adapter->abilities.is_iwarp;
-    if (conn->queue->is_broken || post_rdma(&head, opcode, remote) != 0)
-        conn_post_failed(conn);
-}
-
 void conn_post_atomic(struct conn *conn, struct ibv_sge result, const struct wr_atomic *atomic)
 {
-    struct wr_head head = take_slot(conn, result, IBV_SEND_SIGNALED);
+    struct wr_head head = conn_take_slot(conn, result, IBV_SEND_SIGNALED);
 
     if (conn->queue->is_broken || post_atomic(&head, atomic) != 0)
         conn_post_failed(conn);
@@ -165,12 +127,4 @@ void conn_set_remote_ring(struct conn *conn, struct remote_ring ring)
         ring.slot_size ? &transport->fast_ring_sends : &transport->counters[COUNTER_INLINE];
     prebuilt_wr_init(&fast->wr, wr_id_make(WR_SEND, conn->key, 0),
                      ring.slot_size ? IBV_WR_RDMA_WRITE : IBV_WR_SEND, ring.rkey);
-}
-
-uint32_t conn_open_fast_path(struct conn *conn)
-{
-    if (conn->has_failed || conn->fast.open_limit == 0)
-        return 0;
-    conn->fast.length_limit = conn->fast.open_limit;
-    return MIN(conn_free_slots(conn), send_queue_unsignaled_left(conn->queue));
 }

@@ -7,11 +7,49 @@
 #define BTL_CONN_CONN_POST_H
 
 #include "btl/conn/conn.h"
+#include "btl/core/wr_id.h"
 
-/* `flags` has IBV_SEND_SIGNALED and IBV_SEND_INLINE. */
-void conn_post_send(struct conn *conn, struct ibv_sge local, unsigned flags);
-void conn_post_rdma(struct conn *conn, enum ibv_wr_opcode opcode, struct ibv_sge local,
-                    struct wr_remote remote, unsigned flags);
+void conn_post_failed(struct conn *conn);
+
+static ALWAYS_INLINE struct wr_head conn_take_slot(struct conn *conn, struct ibv_sge local,
+                                                   unsigned flags)
+{
+    struct send_queue *queue = conn->queue;
+
+    ASSERT(conn->state != CONN_OFFERED && send_queue_free_slots(queue) > 0);
+    ASSERT(!(flags & IBV_SEND_INLINE) || local.length <= queue->max_inline);
+    if (send_queue_unsignaled_left(queue) == 0)
+        flags |= IBV_SEND_SIGNALED;
+    conn->last_posted = ++queue->posted;
+    if (flags & IBV_SEND_SIGNALED)
+        conn->last_signaled = queue->signaled = queue->posted;
+    rail_count_bytes(conn->rail, local.length);
+    /* The fast path had counted on this slot. */
+    conn->fast.length_limit = 0;
+    return (struct wr_head){queue->qp, wr_id_make(WR_SEND, conn->key, queue->posted), local, flags,
+                            conn->remote_srqn};
+}
+
+/* These two are inlined for the general send. `flags` has IBV_SEND_SIGNALED and IBV_SEND_INLINE. */
+static ALWAYS_INLINE void conn_post_send(struct conn *conn, struct ibv_sge local, unsigned flags)
+{
+    struct wr_head head = conn_take_slot(conn, local, flags);
+
+    if (conn->queue->is_broken || post_send(&head) != 0)
+        conn_post_failed(conn);
+}
+
+static ALWAYS_INLINE void conn_post_rdma(struct conn *conn, enum ibv_wr_opcode opcode,
+                                         struct ibv_sge local, struct wr_remote remote,
+                                         unsigned flags)
+{
+    struct wr_head head = conn_take_slot(conn, local, flags);
+
+    conn->reads += opcode == IBV_WR_RDMA_READ && conn->adapter->abilities.is_iwarp;
+    if (conn->queue->is_broken || post_rdma(&head, opcode, remote) != 0)
+        conn_post_failed(conn);
+}
+
 void conn_post_atomic(struct conn *conn, struct ibv_sge result, const struct wr_atomic *atomic);
 /* Sends bytes that the caller does not keep. Returns false if there is no room just now. */
 bool conn_post_copy(struct conn *conn, const void *bytes, uint32_t length, unsigned flags);
@@ -27,9 +65,6 @@ void conn_complete_send(struct conn *conn, const struct ibv_wc *wc);
 
 /* A ring without slots means none. */
 void conn_set_remote_ring(struct conn *conn, struct remote_ring ring);
-/* Lets the fast path post until the next other post. Returns how many WRs it may. */
-uint32_t conn_open_fast_path(struct conn *conn);
-void conn_post_failed(struct conn *conn);
 
 /* How many WRs may be posted now: none on a connection that has failed. */
 static inline uint32_t conn_free_slots(const struct conn *conn)
@@ -58,6 +93,15 @@ static ALWAYS_INLINE uint64_t conn_ring_address(const struct conn *conn, uint32_
                                                 uint32_t length)
 {
     return conn->ring.first_slot_end + (sequence & conn->ring.mask) * conn->ring.slot_size - length;
+}
+
+/* Lets the fast path post until the next other post. Returns how many WRs it may. */
+static inline uint32_t conn_open_fast_path(struct conn *conn)
+{
+    if (conn->has_failed || conn->fast.open_limit == 0)
+        return 0;
+    conn->fast.length_limit = conn->fast.open_limit;
+    return MIN(conn_free_slots(conn), send_queue_unsignaled_left(conn->queue));
 }
 
 /* The fast path, in two steps, between which the caller may finish writing the data. */

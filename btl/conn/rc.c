@@ -55,7 +55,6 @@ static bool rc_open(struct conn *conn)
 static int rc_connect(struct conn *conn, const struct conn_params *peer UNUSED,
                       struct qp_connect_attr *attr)
 {
-    conn->queue->path = conn->path;
     return conn->rail->connector->connect(conn, attr);
 }
 

@@ -24,7 +24,6 @@ struct send_queue {
     bool is_broken;
     LIST_HEAD(, conn) conns;
     struct qp_owner owner;
-    struct path path; /* that the connected QP runs on */
     struct apm_state apm;
 };
 

@@ -98,7 +98,7 @@ static void xrc_add_params(const struct conn *conn, struct conn_params *params)
     params->xrc.srq = conn->adapter->shared_receives->srqn;
     params->xrc.recv_qpn = conn->recv_qp->qp_num;
     params->xrc.remote_recv_qpn = send_qp_of(conn)->remote_recv_qpn;
-    params->xrc.path = conn->queue->path;
+    params->xrc.path = send_qp_of(conn)->path;
 }
 
 void xrc_send_stop(struct xrc_send_qp *send_qp)
@@ -112,6 +112,11 @@ void xrc_send_stop(struct xrc_send_qp *send_qp)
         qp_enter(send_qp->queue.qp, IBV_QPS_ERR) == 0 ? XRC_SEND_STOPPED : XRC_SEND_STOPPING;
     LIST_FOREACH (conn, &send_qp->queue.conns, queue_entry)
         conn_fail_quietly(conn);
+}
+
+static void xrc_note_path(struct conn *conn)
+{
+    send_qp_of(conn)->path = conn->path;
 }
 
 static void xrc_note_fault(struct conn *conn)
@@ -136,7 +141,7 @@ static int xrc_connect(struct conn *conn, const struct conn_params *peer,
 
     if (!error && !send_qp->remote_recv_qpn) {
         attr->remote_qpn = send_qp->remote_recv_qpn = peer->xrc.recv_qpn;
-        send_qp->queue.path = conn->path;
+        send_qp->path = conn->path;
         if ((error = qp_connect(send_qp->queue.qp, attr)))
             xrc_send_stop(send_qp);
     }
@@ -146,7 +151,7 @@ static int xrc_connect(struct conn *conn, const struct conn_params *peer,
     if (error)
         return error;
     conn->remote_srqn = peer->xrc.srq;
-    conn_set_path(conn, &send_qp->queue.path);
+    conn_set_path(conn, &send_qp->path);
     return 0;
 }
 
@@ -231,6 +236,7 @@ const struct conn_type xrc_conn_type = {
     .reconnect = xrc_reconnect,
     .must_ask_again = xrc_must_ask_again,
     .note_refusal = xrc_note_refusal,
+    .note_path = xrc_note_path,
     .note_fault = xrc_note_fault,
     .is_routine_error = xrc_is_routine_error,
     .describe_stop = xrc_describe_stop,

@@ -15,7 +15,7 @@ struct xrc_send_qp {
     struct adapter *adapter;
     LIST_ENTRY(xrc_send_qp) entry;
     uint64_t domain;
-    struct path home;         /* where the QP was made */
+    struct path home, path;   /* where the QP was made, and where APM has taken it */
     uint32_t remote_recv_qpn; /* 0 until the QP is connected */
     enum {
         XRC_SEND_OPEN,

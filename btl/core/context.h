@@ -80,21 +80,13 @@ static inline void transport_request_tick(struct transport *transport)
     transport->tick_is_due = transport->has_work = true;
 }
 
-/* The progress call takes the two marks with these, each of which returns whether it was set. */
+/* For the progress call: clears both marks, and returns whether the tick was due. */
 static inline bool transport_take_work(struct transport *transport)
 {
-    bool was_set = transport->has_work;
+    bool tick_was_due = transport->tick_is_due;
 
-    transport->has_work = transport->tick_is_due;
-    return was_set;
-}
-
-static inline bool transport_take_tick(struct transport *transport)
-{
-    bool was_set = transport->tick_is_due;
-
-    transport->tick_is_due = false;
-    return was_set;
+    transport->has_work = transport->tick_is_due = false;
+    return tick_was_due;
 }
 
 static inline void transport_mark_shutdown(struct transport *transport)

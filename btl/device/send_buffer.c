@@ -103,9 +103,7 @@ bool buffer_pools_start(struct adapter *adapter)
            pool_start(&devices_of(adapter->transport)->large_buffers, adapter);
 }
 
-struct send_buffer *buffer_get(struct transport *transport, struct buffer_pool *pool)
+struct send_buffer *buffer_get_grown(struct transport *transport, struct buffer_pool *pool)
 {
-    if (!pool->free_buffers)
-        grow(transport, pool);
-    return pool->free_buffers ? buffer_take(pool) : NULL;
+    return grow(transport, pool) ? buffer_take(pool) : NULL;
 }

@@ -43,8 +43,7 @@ size_t buffer_pools_fini(struct transport *transport);
 /* Pins both pools on one more adapter, each with its first chunk. Returns false with errno set. */
 bool buffer_pools_start(struct adapter *adapter);
 
-/* Returns NULL when no more memory can be pinned. */
-struct send_buffer *buffer_get(struct transport *transport, struct buffer_pool *pool);
+struct send_buffer *buffer_get_grown(struct transport *transport, struct buffer_pool *pool);
 
 static inline struct send_buffer *buffer_take(struct buffer_pool *pool)
 {
@@ -54,6 +53,12 @@ static inline struct send_buffer *buffer_take(struct buffer_pool *pool)
     pool->free_buffers = buffer->next;
     pool->in_use++;
     return buffer;
+}
+
+/* Returns NULL when no more memory can be pinned. */
+static inline struct send_buffer *buffer_get(struct transport *transport, struct buffer_pool *pool)
+{
+    return likely(pool->free_buffers) ? buffer_take(pool) : buffer_get_grown(transport, pool);
 }
 
 static inline void buffer_put(struct send_buffer *buffer)

@@ -10,7 +10,7 @@
 struct engine {
     struct transport transport; /* first, so that the two have one address */
     bool in_progress;
-    uint8_t busy_calls; /* that returned at once with a message from a ring */
+    int calls_before_sweep; /* that may return at once with a message from a ring */
     async_id tick_timer;
     uint64_t xrc_stalls_due_at;
 

@@ -37,8 +37,7 @@ static ALWAYS_INLINE bool has_arrived(const struct trailer *trailer)
 }
 
 /* Returns false if what lies in the slot is not the next message. */
-static ALWAYS_INLINE bool take_from_ring(struct transport *transport, struct endpoint *endpoint,
-                                         struct trailer *trailer)
+static ALWAYS_INLINE bool take_from_ring(struct endpoint *endpoint, struct trailer *trailer)
 {
     barrier_after_device_write();
 
@@ -52,8 +51,8 @@ static ALWAYS_INLINE bool take_from_ring(struct transport *transport, struct end
         receive_damaged(stream_of(endpoint)->ring->conn);
         return false;
     }
-    transport_count(transport, COUNTER_RING_RECEIVES);
-    deliver(transport, endpoint, trailer, kind, length);
+    transport_count(endpoint->transport, COUNTER_RING_RECEIVES);
+    deliver(endpoint->transport, endpoint, trailer, kind, length);
     return true;
 }
 
@@ -64,7 +63,7 @@ static NOINLINE int empty_ring(struct endpoint *endpoint)
 
     while (count < RING_SLOTS && stream_of(endpoint)->ring &&
            has_arrived(ring_next_trailer(endpoint)) &&
-           take_from_ring(endpoint->transport, endpoint, ring_next_trailer(endpoint)))
+           take_from_ring(endpoint, ring_next_trailer(endpoint)))
         count++;
     return count;
 }
@@ -202,21 +201,30 @@ int progress_drain(struct adapter *adapter, unsigned most)
     return (int)total;
 }
 
-/* A tick that is due comes before any endpoint's turn, as it closes the adapters that have failed.
- */
+/* Stops early for a tick that has become due, since that closes the adapters that have failed. */
+static NOINLINE int run_endpoints(struct transport *transport)
+{
+    int count = 0;
+
+    for (struct endpoint *endpoint;
+         !transport->tick_is_due && (endpoint = schedule_take_runnable(transport)); count++)
+        endpoint_run(endpoint);
+    return count;
+}
+
 static NOINLINE int do_work(struct engine *engine)
 {
     struct transport *transport = &engine->transport;
     int count = 0;
 
-    while (transport_take_work(transport)) {
-        if (transport_take_tick(transport))
+    do {
+        if (transport_take_work(transport))
             count += transport_tick(engine);
-        for (struct endpoint *endpoint;
-             !transport->tick_is_due && (endpoint = schedule_take_runnable(transport)); count++)
-            endpoint_run(endpoint);
-        count += transfers_report_finished(transport);
-    }
+        if (!STAILQ_EMPTY(&engine->peers.runnable))
+            count += run_endpoints(transport);
+        if (!STAILQ_EMPTY(&engine->transfers.finished))
+            count += transfers_report_finished(transport);
+    } while (transport->has_work);
     return count;
 }
 
@@ -251,17 +259,19 @@ static NOINLINE int sweep(struct engine *engine)
 {
     int count = 1;
 
+    engine->calls_before_sweep = BUSY_CALLS_PER_SWEEP;
     for (struct endpoint **writer = engine->rings.writers; *writer; writer++)
         count += empty_ring(*writer);
     return finish(engine, engine->devices.polled, count);
 }
 
 /* The caller is likely waiting for this very message, so most such calls look no further. */
-static NOINLINE int take_one(struct engine *engine, struct endpoint *writer,
-                             struct trailer *trailer)
+static NOINLINE int take_one(struct endpoint *writer, struct trailer *trailer)
 {
-    take_from_ring(&engine->transport, writer, trailer);
-    if (unlikely(++engine->busy_calls % BUSY_CALLS_PER_SWEEP == 0 || engine->transport.has_work))
+    take_from_ring(writer, trailer);
+
+    struct engine *engine = engine_of(writer->transport);
+    if (unlikely(engine->transport.has_work || --engine->calls_before_sweep <= 0))
         return sweep(engine);
     engine->in_progress = false;
     return 1;
@@ -279,7 +289,7 @@ int transport_progress(struct transport *transport)
         struct trailer *trailer = ring_next_trailer(endpoint);
 
         if (has_arrived(trailer))
-            return take_one(engine, endpoint, trailer);
+            return take_one(endpoint, trailer);
     }
     return poll_queues(engine);
 }

@@ -34,12 +34,13 @@ static uint32_t credits(const struct endpoint *endpoint)
     return endpoint->address->window - send_unacked_count(endpoint);
 }
 
-static bool has_room(const struct endpoint *endpoint)
+static inline bool has_room(const struct endpoint *endpoint)
 {
     return credits(endpoint) > 0 && conn_free_slots(primary_conn_of(endpoint)) > 0;
 }
 
-static uint32_t count_unacked_from(const struct endpoint *endpoint, const struct buffer_pool *pool)
+static NOINLINE uint32_t count_unacked_from(const struct endpoint *endpoint,
+                                            const struct buffer_pool *pool)
 {
     const struct send_buffer *buffer = tx_of(endpoint)->unacked;
     uint32_t count = 0;
@@ -49,7 +50,7 @@ static uint32_t count_unacked_from(const struct endpoint *endpoint, const struct
     return count;
 }
 
-static struct send_buffer *take_buffer(struct endpoint *endpoint, size_t length)
+static inline struct send_buffer *take_buffer(struct endpoint *endpoint, size_t length)
 {
     struct device_set *devices = devices_of(endpoint->transport);
     struct buffer_pool *pool =
@@ -62,7 +63,7 @@ static struct send_buffer *take_buffer(struct endpoint *endpoint, size_t length)
     return buffer_get(endpoint->transport, pool);
 }
 
-static void grant_fast_sends(struct endpoint *endpoint)
+static inline void grant_fast_sends(struct endpoint *endpoint)
 {
     struct tx_state *tx = tx_of(endpoint);
     uint32_t slots = tx->stalled ? 0 : conn_open_fast_path(tx->conn);
@@ -82,8 +83,8 @@ static struct trailer *trailer_of(const struct send_buffer *buffer)
     return (struct trailer *)(buffer->data + buffer->wire_length) - 1;
 }
 
-static void post(struct endpoint *endpoint, struct send_buffer *buffer, bool may_use_ring,
-                 unsigned flags)
+static ALWAYS_INLINE void post(struct endpoint *endpoint, struct send_buffer *buffer,
+                               bool may_use_ring, unsigned flags)
 {
     struct conn *conn = primary_conn_of(endpoint);
     struct trailer *trailer = trailer_of(buffer);

@@ -1,6 +1,6 @@
 /*
  * The stream: a peer's messages in both directions, numbered so that each arrives once and in order
- * over whatever connections there are. What every message touches shares one cache line.
+ * over whatever connections there are. What each message changes lies in one cache line.
  */
 #ifndef BTL_MESSAGE_STREAM_H
 #define BTL_MESSAGE_STREAM_H

@@ -1,6 +1,10 @@
 #!/usr/bin/env python3
-"""hostcost.py BUILD: fails if a small message costs the component too many instructions."""
+"""hostcost.py BUILD [SOURCE]: fails if a small message costs the component too many instructions.
 
+SOURCE is for a BUILD that has assertions. What users install is then built inside it, and measured.
+"""
+
+import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -10,7 +14,7 @@ from callgrind import read_profile
 from launch import VERBS, BenchError, Launcher, Transport
 
 # For one 8-byte send and one receive, in the component's own code.
-INSTRUCTION_LIMIT = 265
+INSTRUCTION_LIMIT = 250
 
 ROUNDS = 4000
 DEVICE_LIBRARY = "softib"
@@ -60,11 +64,25 @@ def measure(
     )
 
 
+def build_without_assertions(build: Path, source: Path) -> Path:
+    commands = [["ninja", "-C", str(build)]]
+    if not (build / "build.ninja").exists():
+        commands.insert(0, ["meson", "setup", "-Dtests=disabled", str(build), str(source)])
+    for command in commands:
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode != 0:
+            sys.exit(f"hostcost: {' '.join(command)} failed:\n{result.stdout}{result.stderr}")
+    return build
+
+
 def main() -> int:
-    if len(sys.argv) != 2:
+    if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
+    build = Path(sys.argv[1]).resolve()
+    if len(sys.argv) == 3:
+        build = build_without_assertions(build / "plain", Path(sys.argv[2]))
     try:
-        cost = measure(Launcher(Path(sys.argv[1]).resolve()), VERBS, "8")
+        cost = measure(Launcher(build), VERBS, "8")
     except BenchError as error:
         sys.exit(f"hostcost: {error}")
     print(", ".join(f"{name} {share:.0f}" for name, share in cost.by_library.items()))

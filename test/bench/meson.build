@@ -14,7 +14,7 @@ if cc.has_header('valgrind/callgrind.h')
   test(
     'hostcost',
     find_program('hostcost.py'),
-    args: [meson.project_build_root()],
+    args: [meson.project_build_root(), has_assertions ? meson.project_source_root() : []],
     suite: 'cost',
     verbose: true,
     is_parallel: false,

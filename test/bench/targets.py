@@ -26,8 +26,7 @@ class Medians:
         return max(self.of(f"{name}:10000") / self.of(f"{name}:1000") for name in names)
 
     def worst_netpipe_size(self) -> float:
-        """8 bytes have targets of their own."""
-        sizes = {name for name in self.samples if name.startswith("netpipe_us/")} - {"netpipe_us/8"}
+        sizes = {name for name in self.samples if name.startswith("netpipe_us/")}
         return max(map(self.to_better_peer, sizes or ["netpipe_us/1"]))
 
 
@@ -37,7 +36,7 @@ TARGETS: tuple[tuple[str, bool, float, Callable[[Medians], float]], ...] = (
     ("All instructions but the device's", True, 1350, lambda m: m.of("all_instructions:8")),
     ("8-byte latency / openib's", True, 0.9, lambda m: m.ratio("latency_us/8", "openib")),
     ("8-byte latency / UCX's", True, 1, lambda m: m.ratio("latency_us/8", "ucx")),
-    ("NetPIPE / better peer, worst other size", True, 1.05, Medians.worst_netpipe_size),
+    ("NetPIPE / better peer, worst size", True, 1.05, Medians.worst_netpipe_size),
     (
         "NetPIPE / better peer, 4 MiB",
         True,
@@ -70,14 +69,14 @@ TARGETS: tuple[tuple[str, bool, float, Callable[[Medians], float]], ...] = (
 
 
 def table(samples: Samples) -> str:
-    """Leaves out what was not measured."""
     rows = [["target", "limit", "figure", "verdict"]]
     for name, is_upper, limit, find in TARGETS:
+        bound = f"at {'most' if is_upper else 'least'} {limit}"
         try:
             figure = find(Medians(samples))
         except KeyError:
+            rows.append([name, bound, "", "not measured"])
             continue
         is_met = figure <= limit if is_upper else figure >= limit
-        bound = f"at {'most' if is_upper else 'least'} {limit}"
         rows.append([name, bound, number(figure), "met" if is_met else "MISSED"])
     return markdown(rows)
