@@ -7,3 +7,18 @@ subdir('transport')
 subdir('mpi')
 subdir('cluster')
 subdir('bench')
+
+if cmocka.found()
+  foreach topology : ['0', '1', '2', '3', '4', '5', '6', '7', '8']
+    test(
+      'sweep-all-pairs-' + topology,
+      sweep,
+      args: ['all-pairs', topology],
+      suite: 'all-pairs',
+      timeout: 3600,
+    )
+  endforeach
+endif
+
+# These run only when they are asked for by their suite.
+add_test_setup('usual', exclude_suites: ['mpi-soak', 'all-pairs'], is_default: true)

@@ -32,7 +32,7 @@ untuned() {
 
 # With the wrapper's own transports: shared memory within a host, the component between hosts.
 four_ranks() {
-    unset OMPI_MCA_btl
+    unset OMPI_MCA_btl OMPI_MCA_osc
     one_sided messages 4 incast=100 collectives=10000 windows=20000 atomics=5 staggered-exit
 }
 

@@ -15,9 +15,9 @@ done
 
 # chaos_job RANKS 'SOFTIB OPTIONS' PROGRAM ARGUMENT...: on four hosts.
 chaos_job() {
-    local fabric faults
-    # shellcheck disable=SC2034
-    read -ra fabric <<<"softib run --hosts 4 $2 --"
+    local faults
+    # shellcheck disable=SC2086
+    use_fabric --hosts 4 $2
     # A hardware atomic that a reconnect catches ends the job, by design.
     OMPI_MCA_btl_verbs_atomics=messages any_job "$1" "${@:3}"
     expect_carried

@@ -1,17 +1,17 @@
 # shellcheck shell=bash
 # Data arrives whole and in order, on a healthy fabric.
 
-test_case every-path -- every_path sizes flood datatypes
+test_case every-path --both-series -- every_path sizes flood datatypes
 test_case no-rings -- without_rings
 test_case collectives --hosts 3 -- checks 6 collectives
-test_case incast --hosts 4 -- checks 12 incast
-test_case memory -- checks 2 read-only remap fork many-buffers
-test_case memory-uncached -- checks_with mpi_leave_pinned=0 2 read-only remap sizes
+test_case incast --hosts 12 -- checks 12 incast
+test_case memory --both-series -- checks 2 read-only remap fork many-buffers
+test_case memory-uncached --both-series -- checks_with mpi_leave_pinned=0 2 read-only remap sizes
 test_case absent-sender -- checks 2 absent-sender
 test_case absent-sender-no-rings -- checks_with btl_verbs_rings=off 2 absent-sender
-test_case one-host --hosts 1 -- checks 4 collectives sizes=300000
+test_case one-host --both-series --one-host --hosts 1 -- checks 4 collectives sizes=300000
 test_case striping --adapters 2 -- striping
-test_case footprint --adapters 2 -- footprint
+test_case footprint --both-series --adapters 2 -- footprint
 test_case netpipe -- netpipe_integrity 5
 test_case hpcc -- hpcc_succeeds
 soak_case 900 over-4-gib -- checks 2 huge

@@ -2,23 +2,26 @@
 # MPI beyond two-sided messages in one thread.
 declare programs
 
-test_case one-sided -- one_sided hardware 4 windows atomics
+test_case one-sided --both-series -- one_sided hardware 4 windows atomics
 test_case one-sided-contended -- one_sided hardware 3 atomics=3000
-test_case one-sided-two-adapters --adapters 2 -- one_sided messages 4 windows atomics
+test_case one-sided-two-adapters --both-series --adapters 2 -- one_sided messages 4 windows atomics
 test_case one-sided-by-messages -- atomics_by_messages
-test_case one-sided-beside-shared-memory -- beside_shared_memory
-test_case threads -- checks 4 threads
-test_case pvars -- checks 2 pvars
-test_case preconnect --hosts 6 -- preconnect
-test_case spawn -- spawn_rounds 5
-test_case staggered-exits -- staggered_exits 8
-soak_case 1200 spawn-100 -- spawn_rounds 100
+test_case one-sided-beside-shared-memory --both-series --one-host -- beside_shared_memory
+test_case threads --both-series -- checks 4 threads
+test_case pvars --both-series -- checks 2 pvars
+test_case preconnect --both-series --hosts 6 -- preconnect
+# Open MPI fails to spawn children that span hosts, over TCP too; 5.0 fails on any other host.
+test_case spawn --one-host --both-series -- spawn_rounds 5
+test_case staggered-exits --both-series -- staggered_exits 8
+soak_case 1200 spawn-100 --one-host -- spawn_rounds 100
 soak_case 1200 staggered-exits-300 -- staggered_exits 300
 if is_openmpi5; then
-    test_case sessions -- two_sessions
+    test_case sessions --both-series -- two_sessions
     for stage in handshake send rdma; do
-        test_case "ulfm-$stage" --hosts 3 -- dying_peer "$stage"
+        test_case "ulfm-$stage" --both-series --hosts 3 -- dying_peer "$stage"
     done
+else
+    test_case spawn-on-another-host -- spawn_rounds 2 host1
 fi
 
 atomics_by_messages() {

@@ -1,15 +1,15 @@
 # shellcheck shell=bash
 # btl-verbs-mpirun, from the build tree and installed.
-declare top programs mpirun placement
+declare top programs mpirun
 
-test_case wrapper-settings --bare -- wrapper_settings
-test_case wrapper-print-env -- wrapper_print_env
-test_case wrapper-user-wins -- wrapper_user_wins
-test_case wrapper-no-pmix-warnings -- no_pmix_warnings
+test_case wrapper-settings --both-series --bare -- wrapper_settings
+test_case wrapper-print-env --both-series -- wrapper_print_env
+test_case wrapper-user-wins --both-series --one-host -- wrapper_user_wins
+test_case wrapper-no-pmix-warnings --both-series -- no_pmix_warnings
 test_case wrapper-missing-component --bare -- wrapper_misses_component
-test_case wrong-series-wrapper --bare -- wrapper_refuses_other_series
-test_case wrong-series-component -- component_declines_other_series
-test_case ompi-info --bare -- described_by_ompi_info
+test_case wrong-series-wrapper --both-series --bare -- wrapper_refuses_other_series
+test_case wrong-series-component --both-series -- component_declines_other_series
+test_case ompi-info --both-series --bare -- described_by_ompi_info
 test_case installed --bare -- works_without_the_checkout
 
 # rank_sees VARIABLE [MPIRUN OPTION]...
@@ -20,7 +20,6 @@ rank_sees() {
 
 wrapper_settings() {
     local ours
-    unset OMPI_MCA_btl OMPI_MCA_osc
     ours=$(rank_sees mca_base_component_path)
     ours=${ours%:SYSTEM_DEFAULT:USER_DEFAULT}
     [ -f "$ours/mca_btl_verbs.so" ] || fail "the component is not in '$ours'"
@@ -90,6 +89,7 @@ component_declines_other_series() {
     local disguised=(env "LD_PRELOAD=$LD_PRELOAD:$programs/other-series.so" "$programs/mpi-check")
     ! is_openmpi5 || ours=5 mark=mca_btl_base_am_rdma_init
     # A job that names the component ends, and one that does not goes on without it.
+    export OMPI_MCA_btl=self,verbs
     for run in failing_job any_job; do
         "$run" 2 "${disguised[@]}" collectives=100
         grep -q "^btl_verbs: .*built for Open MPI $ours, .*Build it again" err ||
@@ -124,10 +124,7 @@ works_without_the_checkout() {
     rm -rf checkout
 
     PATH=$PWD/prefix/bin:/usr/bin:/bin
-    softib run --hosts 2 -- btl-verbs-mpirun "${placement[@]}" -np 2 "$programs/mpi-check" sizes \
-        >out 2>err
-    job_ranks=2 expect_carried
-    expect_quiet
+    (use_fabric && mpirun=btl-verbs-mpirun checks 2 sizes)
     softib run -- btl-verbs-pingpong --list >list
     grep -q softib0 list
     report_ends_with 0 softib run --hosts 2 -- btl-verbs-report localhost localhost -p "$(spare_port)"

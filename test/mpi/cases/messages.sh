@@ -1,31 +1,33 @@
 # shellcheck shell=bash
 # The component is silent when it is not wanted, and speaks once when it is set up wrongly.
-declare programs lock_limit
+declare programs lock_limit where_a_rank_declines
 
-test_case silent-without-device --bare -- silent_without_device
-test_case silent-when-not-chosen -- silent_when_not_chosen
-test_case silent-under-another-pml -- silent_under_another_pml
+test_case silent-without-device --both-series --bare -- silent_without_device
+test_case silent-when-not-chosen --both-series --one-host -- silent_when_not_chosen
+test_case silent-under-another-pml --both-series --one-host -- silent_under_another_pml
 test_case verbose-choices --adapters 3 --profile roce -- verbose_explains_choices
-test_case error-unknown-device -- refuses 'mlx9_9;if_include;softib0' if_include=mlx9_9
+test_case error-unknown-device --both-series -- refuses 'mlx9_9;if_include;softib0' if_include=mlx9_9
 test_case error-unknown-port -- refuses 'softib0:7;if_include' if_include=softib0:7
 test_case error-malformed-list -- refuses 'softib0:x;if_include' if_include=softib0:x
 test_case error-include-and-exclude --adapters 2 -- \
     refuses 'if_include;if_exclude' if_include=softib0 if_exclude=softib1
-test_case error-port-down --hosts 1 --ports 2 -- refuses_port_that_is_down
-test_case error-malformed-values -- refuses_malformed_values
+test_case error-port-down --ports 2 -- refuses_port_that_is_down
+test_case error-malformed-values --both-series -- refuses_malformed_values
 test_case error-tiny-lock-limit -- refuses_tiny_lock_limit
-test_case error-one-tiny-lock-limit -- one_rank_has_tiny_lock_limit
-test_case error-required-without-device --bare -- required_without_device
-test_case error-required -- required_ends_the_job
+test_case error-one-tiny-lock-limit --both-series "${where_a_rank_declines[@]}" -- \
+    one_rank_has_tiny_lock_limit
+test_case error-required-without-device --both-series --bare -- required_without_device
+test_case error-required --both-series -- required_ends_the_job
 
-# A job that can fall back to TCP.
+# A job that can fall back to TCP. Each host has two ranks, of which only one may speak.
 fallback_job() {
-    OMPI_MCA_btl=self,verbs,tcp any_job 2 "$@" "$programs/mpi-check" collectives=100
+    [ "${OMPI_MCA_btl-}" != self,verbs ] || local -x OMPI_MCA_btl=self,verbs,tcp
+    any_job "${fallback_ranks:-4}" "$@" "$programs/mpi-check" collectives=100
 }
 
 # With the wrapper's own choice of transports, and no fabric preloaded.
 silent_without_device() {
-    unset OMPI_MCA_btl OMPI_MCA_btl_verbs_stats
+    unset OMPI_MCA_btl_verbs_stats
     any_job 2 "$programs/mpi-check" collectives
     [ ! -s err ] || fail "the job printed on standard error"
 }
@@ -83,10 +85,12 @@ refuses() {
     local settings=("${@:2}")
     fallback_job env "${settings[@]/#/OMPI_MCA_btl_verbs_}"
     expect_declined "$1"
+    expect "the number of messages" "$(count_messages)" -eq "$(count_hosts)"
 }
 
 refuses_port_that_is_down() {
     softib port 0/softib0:2 down
+    softib port 1/softib0:2 down
     refuses 'softib0:2;down' if_include=softib0:2
 }
 
@@ -102,6 +106,7 @@ refuses_tiny_lock_limit() {
 }
 
 one_rank_has_tiny_lock_limit() {
+    local fallback_ranks=2
     # shellcheck disable=SC2016
     fallback_job bash -c '((OMPI_COMM_WORLD_RANK)) || exec "$0" 64 64 "$@"; exec "$@"' "$lock_limit"
     expect_declined 'memlock;64 ?KiB'
@@ -109,7 +114,6 @@ one_rank_has_tiny_lock_limit() {
 
 # The wrapper's own transports would have let the job run, slowly.
 required_without_device() {
-    unset OMPI_MCA_btl
     OMPI_MCA_btl_verbs_required=1 failing_job 2 "$programs/mpi-check" collectives
     grep -q '^btl_verbs on .*no RDMA device, or no provider library' err ||
         fail "the cause is not named"
@@ -117,9 +121,9 @@ required_without_device() {
 
 required_ends_the_job() {
     export OMPI_MCA_btl_verbs_if_include=mlx9_9
-    failing_job 2 "$programs/mpi-check" collectives
+    OMPI_MCA_btl=self,verbs failing_job 2 "$programs/mpi-check" collectives
     expect_one_message mlx9_9
-    OMPI_MCA_btl=self,verbs,tcp OMPI_MCA_btl_verbs_required=1 \
+    OMPI_MCA_btl_verbs_required=1 OMPI_MCA_btl=self,vader,verbs,tcp \
         failing_job 2 "$programs/mpi-check" collectives
     grep -q '^btl_verbs on .*mlx9_9' err || fail "the cause is not named"
 }

@@ -2,21 +2,32 @@
 # Automatic path migration: the adapter switches paths, and no connection is rebuilt.
 declare longest_stall
 
-test_case apm-ports --ports 2 -- flaps 4 flap_port --messages --transfers --atomics
+test_case apm-ports --ports 2 -- flaps 4 flap_port --messages
+# Across hosts, a rank locks its own window through its connection to itself. That connection has no
+# alternate path, so a port failure costs it a repair.
+test_case apm-ports-one-host --one-host --ports 2 -- \
+    flaps 4 flap_port --messages --transfers --atomics
 test_case apm-routes --lmc 2 -- flaps 3 flap_route --messages --transfers --atomics
-test_case apm-transfer-in-flight --ports 2 -- in_flight --transfers --largest $((4 << 20))
-test_case apm-atomic-in-flight --ports 2 -- in_flight --atomics
+test_case apm-transfer-in-flight --ports 2 -- in_flight 4 --transfers --largest $((4 << 20))
+test_case apm-atomic-in-flight --ports 2 -- in_flight 2 --atomics
 test_case apm-idle --ports 2 -- idle_connection
 test_case apm-both-ends --ports 2 -- both_ends_at_once
 test_case apm-absent-peer --ports 2 -- peer_is_away
 test_case apm-off --ports 2 -- switched_off
-soak_case 300 apm-ports-20 --ports 2 -- flaps 20 flap_port --messages --transfers --atomics
+soak_case 300 apm-ports-20 --one-host --ports 2 -- \
+    flaps 20 flap_port --messages --transfers --atomics
 soak_case 300 apm-routes-20 --lmc 2 -- flaps 20 flap_route --messages --transfers --atomics
 
-# Arming has no event to wait for: it gets two seconds, and then rounds of traffic.
-let_it_arm() {
+# await_armed QPS: two ranks have a QP at each end of a rail. Only large data connects a second.
+await_armed() {
+    await "$1 armed QPs" while_job_runs fabric_reaches armed_qps "$1"
+}
+
+# While a port is down, a QP is armed with an alternate that shares a port with its path. No counter
+# shows when the port's return has brought a better one.
+await_armed_after_mending() {
     sleep 2
-    expect_progress
+    await_armed "$1"
 }
 
 expect_only_migrations() {
@@ -44,14 +55,21 @@ flap_route() {
 
 # flaps COUNT FLAP TRAFFIC_OPTION...
 flaps() {
-    local i
+    local i migrations qps=4
+    [ "$2" = flap_port ] || qps=2
     # flap_route reads every notice, so none may be held back.
     OMPI_MCA_btl_verbs_verbose=1 start_traffic 2 "${@:3}"
     expect_progress
     for ((i = 0; i < $1; i++)); do
-        let_it_arm
+        if [[ $2 == flap_port && $i != 0 ]]; then
+            await_armed_after_mending "$qps"
+        else
+            await_armed "$qps"
+        fi
+        expect_progress
+        migrations=$(fabric_count migrations)
         "$2" "$i" break
-        sleep 1
+        await "both ends to migrate" while_job_runs fabric_reaches migrations $((migrations + 2))
         expect_progress
         "$2" "$i" mend
     done
@@ -59,11 +77,12 @@ flaps() {
     expect_only_migrations "$1"
 }
 
-# A silent cut leaves the operation in the adapter until its retries run out.
+# in_flight QPS TRAFFIC_OPTION...: a silent cut leaves the operation in the adapter until its retries
+# run out.
 in_flight() {
-    start_traffic 2 "$@"
+    start_traffic 2 "${@:2}"
     expect_progress
-    let_it_arm
+    await_armed "$1"
     softib cable 1/softib0:1 cut
     expect_progress
     stop_traffic
@@ -76,7 +95,7 @@ idle_connection() {
     start_traffic 2
     tell idle
     for i in 0 1; do
-        sleep 2
+        if [ "$i" = 0 ]; then await_armed 2; else await_armed_after_mending 2; fi
         flap_port "$i" break
         await_message migrated $((2 * i))
         flap_port "$i" mend
@@ -89,7 +108,7 @@ idle_connection() {
 both_ends_at_once() {
     start_traffic 2
     expect_progress
-    let_it_arm
+    await_armed 4
     softib port 0/softib0:1 down &
     softib port 1/softib0:1 down
     wait $!
@@ -101,14 +120,14 @@ both_ends_at_once() {
 peer_is_away() {
     start_traffic 2
     expect_progress
-    let_it_arm
+    await_armed 4
     tell away
     flap_port 0 break
     await_message migrated
     touch return
     expect_progress
     flap_port 0 mend
-    let_it_arm
+    await_armed_after_mending 4
     flap_port 1 break
     expect_progress
     stop_traffic

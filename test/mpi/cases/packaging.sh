@@ -29,7 +29,9 @@ install_from() {
 
 # expect_working PREFIX: its commands and manuals are there, and its own component carries a job.
 expect_working() {
-    local name mpirun=$1/bin/btl-verbs-mpirun fabric=("$1/bin/softib" run --hosts 2 --)
+    local name mpirun=$1/bin/btl-verbs-mpirun
+    local PATH=$1/bin:$PATH
+    use_fabric
     rm -rf origin
     for name in btl-verbs-mpirun btl-verbs-pingpong btl-verbs-report softib; do
         compgen -G "$1/share/man/man1/$name.1*" || fail "$name has no manual"
@@ -38,7 +40,7 @@ expect_working() {
     grep -qF "OMPI_MCA_mca_base_component_path='$(realpath "$1")/" settings ||
         fail "the component is not sought under $1"
     job 2 "$programs/mpi-check" collectives
-    "${fabric[@]}" "$1/bin/btl-verbs-pingpong" --list >list
+    softib run -- "$1/bin/btl-verbs-pingpong" --list >list
     grep -q softib0 list
 }
 

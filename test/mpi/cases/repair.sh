@@ -2,24 +2,24 @@
 # Cables are pulled under traffic that checks every message.
 declare count
 
-test_case repair-port-down --adapters 2 -- either_rail_fails port down up
+test_case repair-port-down --both-series --adapters 2 -- either_rail_fails port down up
 test_case repair-silent-loss --adapters 2 -- either_rail_fails cable cut mend
 test_case repair-one-way-loss --adapters 2 -- either_rail_fails cable cut-in mend
 test_case repair-broken-objects -- broken_objects
 test_case repair-lost-adapter --adapters 2 -- lost_adapter
 test_case repair-only-adapter-lost -- only_adapters_lost 1
-test_case repair-both-adapters-lost -- only_adapters_lost 0 1
-test_case repair-changed-lid -- changed_address lid change
-test_case repair-changed-gid --profile roce -- changed_address gid remove restore
+test_case repair-both-adapters-lost --both-series -- only_adapters_lost 0 1
+test_case repair-changed-lid -- changed_address softib lid 1/softib0:1 change
+test_case repair-changed-gid --profile roce -- changed_address move_gids
 test_case repair-before-first-contact --adapters 2 -- fault_before_first_contact
-test_case repair-at-finalize --adapters 2 -- fault_at_finalize
-test_case repair-atomic-in-flight -- hardware_atomic_fails_loudly
+test_case repair-at-finalize --both-series --adapters 2 -- fault_at_finalize
+test_case repair-atomic-in-flight --both-series -- hardware_atomic_fails_loudly
 test_case wait-port-down -- only_path_fails port down up
 test_case wait-silent-loss -- only_path_fails cable cut mend
 test_case wait-for-absent-peer -- absent_peer_is_not_dead 3
 test_case wait-no-port-timeout -- gives_up no_port_timeout port down
-test_case wait-peer-timeout -- gives_up peer_timeout cable cut
-test_case events-in-progress --ports 2 -- \
+test_case wait-peer-timeout --both-series -- gives_up peer_timeout cable cut
+test_case events-in-progress --both-series --ports 2 -- \
     events_in_progress 'softib port 0/softib0:2 down' 'softib port 0/softib0:2 up'
 test_case events-on-unused-port --ports 2 -- unused_port_is_ignored
 soak_case 500 wait-for-absent-peer-long -- absent_peer_is_not_dead 300
@@ -86,18 +86,16 @@ only_adapters_lost() {
     expect_used repairs
 }
 
-change_in_steps() {
-    local step
-    for step in "${@:2}"; do
-        softib "$1" 1/softib0:1 "$step"
-        sleep 0.5
-    done
+move_gids() {
+    softib gid 1/softib0:1 remove
+    await_message waiting
+    softib gid 1/softib0:1 restore
 }
 
-# changed_address VERB STEP...
+# changed_address COMMAND...
 changed_address() {
     start_full_traffic
-    survive "$*" change_in_steps "$@"
+    survive "$*" "$@"
     stop_traffic
     expect_used repairs
 }
@@ -117,24 +115,30 @@ fault_at_finalize() {
     stop_traffic
 }
 
+has_ended_or_said() {
+    ! job_is_running || has_said "$@"
+}
+
 # With one adapter atomics are the hardware's, and one that may have run cannot be sent again.
 hardware_atomic_fails_loudly() {
-    local attempt status=0
-    start_traffic 2 --atomics
+    local attempt waits status=0
+    # Every notice is counted, so none may be held back.
+    OMPI_MCA_btl_verbs_verbose=1 start_traffic 2 --atomics
     expect_progress
     # A cut can fall between two atomics, and is then survived.
     for ((attempt = 0; attempt < 10; attempt++)); do
+        waits=$(count_messages waiting)
         softib cable 1/softib0:1 cut
-        sleep 2
+        await "the cut to be noticed" has_ended_or_said waiting "$waits"
         softib cable 1/softib0:1 mend
-        sleep 1
+        await "the job to end or resume" has_ended_or_said resumed "$waits"
         job_is_running || break
     done
     job_is_running && fail "ten cuts met no atomic"
     finish_job || status=$?
     expect_clean_failure "$status"
     ! grep FAILED err || fail "an atomic was lost or repeated"
-    grep -qi '^btl_verbs on .*atomic' err || fail "no message names the atomic"
+    grep -qi '^btl_verbs on .*giving up.*atomic' err || fail "no message names the atomic"
 }
 
 # only_path_fails VERB BREAK MEND
@@ -160,7 +164,7 @@ absent_peer_is_not_dead() {
     expect_progress
     tell away
     softib port 0/softib0:1 down
-    sleep 1
+    await_message waiting
     softib port 0/softib0:1 up
     sleep "$1"
     touch return

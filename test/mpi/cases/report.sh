@@ -3,7 +3,7 @@
 declare build
 
 test_case report-usage --bare -- report_usage
-test_case report-failing-step --adapters 2 -- report_goes_on
+test_case report-failing-step --one-host --adapters 2 -- report_goes_on
 test_case report-hanging-step --bare -- report_ends_a_hang
 
 stage_report() {

@@ -2,23 +2,23 @@
 # Sites as they are: lock limits, ranks that differ, and settings written for openib.
 declare programs
 
-test_case lock-limit -- default_lock_limit sizes=$((32 << 20)) many-buffers remap
-test_case lock-limit-freed -- default_lock_limit freed-buffers
-test_case lock-limit-windows -- default_lock_limit windows=$((6 << 20))
-test_case hooks-as-installed -- checks 2 trim half-released cached
-test_case hooks-of-ucx -- checks 2 late-ucx trim remap cached
-test_case hooks-lost -- lost_hooks
+test_case lock-limit --both-series -- default_lock_limit sizes=$((32 << 20)) many-buffers remap
+test_case lock-limit-freed --both-series -- default_lock_limit freed-buffers
+test_case lock-limit-windows --both-series -- default_lock_limit windows=$((6 << 20))
+test_case hooks-as-installed --both-series -- checks 2 trim half-released cached
+test_case hooks-of-ucx --both-series -- checks 2 late-ucx trim remap cached
+test_case hooks-lost --both-series -- lost_hooks
 test_case differing-rails --adapters 2 -- \
     differing_ranks if_include=softib1 if_include=softib1,softib0 sizes windows atomics=20
 test_case differing-adapters --adapters 2 -- \
     differing_ranks if_include=softib0 if_exclude=softib0 sizes flood=2000
-test_case differing-tuning -- differing_ranks 'rings=on eager_limit=4096 max_send_size=8192' \
+test_case differing-tuning --both-series -- differing_ranks 'rings=on eager_limit=4096 max_send_size=8192' \
     'rings=off timeout=18 atomics=messages' sizes flood=2000 datatypes atomics=20
-test_case openib-if-include --adapters 2 -- openib_if_include
-test_case openib-job-script -- openib_job_script
+test_case openib-if-include --both-series --adapters 2 -- openib_if_include
+test_case openib-job-script --both-series -- openib_job_script
 test_case openib-receive-queues -- openib_receive_queues
 test_case openib-allow-ib -- openib_allow_ib
-test_case values-as-typed --adapters 2 -- values_as_typed
+test_case values-as-typed --both-series --adapters 2 -- values_as_typed
 
 # Where Open MPI links UCX, its hook would lie under Open MPI's, and still be heard.
 lost_hooks() {

@@ -3,11 +3,7 @@
 declare programs
 
 test_case xrc-data -- over_xrc xrc_data
-if is_openmpi5; then
-    test_case xrc-one-sided -- over_xrc xrc_one_sided
-else
-    test_case xrc-one-sided -- over_xrc on_two_hosts xrc_one_sided
-fi
+test_case xrc-one-sided --both-series -- over_xrc xrc_one_sided
 test_case xrc-apm --ports 2 -- over_xrc xrc_flaps
 test_case xrc-chaos --bare -- over_xrc chaos_traffic 6 '--adapters 2 --chaos 5 --chaos-rate 5' 12
 soak_case 600 xrc-chaos-two-adapters --bare -- \
@@ -36,14 +32,16 @@ xrc_one_sided() {
 }
 
 xrc_flaps() {
-    local i
+    # Each rank has a send QP, and its peers a receive QP, for each rail to the other host.
+    local i qps=$((8 * 2 * 2))
     start_traffic 8 --messages
     expect_progress
     read_count queue_pairs
     # shellcheck disable=SC2154
     expect "the queue pairs of eight ranks on two hosts of two rails" "$count" -le $((8 * 2 * 2))
     for i in 0 1; do
-        let_it_arm
+        if [ "$i" = 0 ]; then await_armed "$qps"; else await_armed_after_mending "$qps"; fi
+        expect_progress
         flap_port $((3 * i)) break
         expect_progress
         flap_port $((3 * i)) mend

@@ -5,28 +5,35 @@
 # different hosts.
 declare top build placement job_seconds
 
+# shellcheck disable=SC2034
 programs=$build/test/mpi/programs
 mpirun=$build/scripts/btl-verbs-mpirun
-# A case that makes its own fabric sets this to the words that go before mpirun.
+# The words that go before mpirun, where each job has a fabric of its own.
 fabric=()
 
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-export OMPI_MCA_btl=self,verbs OMPI_MCA_osc=rdma OMPI_MCA_btl_verbs_stats=1
-export OMPI_MCA_mpi_yield_when_idle=1
+export OMPI_MCA_btl_verbs_stats=1 OMPI_MCA_mpi_yield_when_idle=1
+
+# Ranks get a dirty heap, so that a read of unset or freed memory shows. mpirun must not, though
+# meson sets the variable: that of 4.1 then crashes when a rank prints a warning.
+unset MALLOC_PERTURB_
+dirty_heap=(-x MALLOC_PERTURB_=165)
 
 # Open MPI 5 puts NUL bytes after its messages, and grep would take the file for a binary one.
 grep() {
     command grep -a "$@"
 }
 
+# meson lists the cases before anything is compiled, but it has written this file by then.
 is_openmpi5() {
-    [ -x "$programs/sessions" ]
+    [[ $(<"$build/test/mpi/openmpi-version") != 4.* ]]
 }
 
 # become_job RANKS ARGUMENT...: replaces the calling subshell, so that a signal reaches the job.
 become_job() {
     echo "job: -np $*" >&2
-    exec timeout -k 5 "$job_seconds" "${fabric[@]}" "$mpirun" "${placement[@]}" -np "$@" >out 2>err
+    exec timeout -k 5 "$job_seconds" "${fabric[@]}" "$mpirun" "${placement[@]}" \
+        "${dirty_heap[@]}" -np "$@" >out 2>err
 }
 
 launch() {
@@ -122,11 +129,12 @@ count_messages() {
     grep -c "^btl_verbs on .*${1-}" err || true
 }
 
-# expect_one_message REGEX...: the component spoke once, named this host, and said each of these.
+# expect_one_message REGEX...: the component spoke, once on any host, and said each of these.
 expect_one_message() {
-    local wanted
-    expect "the number of messages" "$(count_messages)" -eq 1
-    for wanted in "^btl_verbs on ${HOSTNAME%%.*}" "$@"; do
+    local wanted messages
+    messages=$(grep '^btl_verbs on ' err) || fail "the component said nothing"
+    expect "the hosts that spoke twice" "$(awk '{print $3}' <<<"$messages" | sort | uniq -d)" = ''
+    for wanted in "^btl_verbs on (${HOSTNAME%%.*}|host[0-9])" "$@"; do
         grep -qEi -- "$wanted" err || fail "the message lacks '$wanted'"
     done
 }

@@ -2,10 +2,11 @@
 # Lists and runs test cases, and reports in TAP. A case is a shell function, which runs under
 # `set -e` in a process and a folder of its own.
 #
-# The script that sources this defines `enclose COMMAND...`, which may read the case's `options`.
+# The script that sources this defines `enclose COMMAND...`, which runs a case's process, and
+# `prepare_case`, which that process calls first. Both may read the case's `options`.
 
 runner=$(realpath "$0")
-names=() default_seconds=150 soak=false pattern='*'
+names=() options=() default_seconds=150 soak=false pattern='*'
 declare -A case_options case_command case_seconds is_soak
 
 # test_case NAME [OPTION]... -- FUNCTION [ARGUMENT]...
@@ -14,6 +15,7 @@ test_case() {
     shift
     while [ "$1" != -- ]; do words+=("$1") && shift; done
     shift
+    [ -z "${case_command[$name]-}" ] || die "two cases are named $name"
     names+=("$name")
     case_options[$name]=${words[*]@Q} case_command[$name]=${*@Q} case_seconds[$name]=$default_seconds
 }
@@ -22,6 +24,14 @@ test_case() {
 soak_case() {
     test_case "${@:2}"
     case_seconds[$2]=$1 is_soak[$2]=true
+}
+
+load_options() {
+    eval "options=(${case_options[$1]})"
+}
+
+has_option() {
+    [[ " ${options[*]} " == *" $1 "* ]]
 }
 
 fail() {
@@ -67,13 +77,15 @@ perform_case() {
     # A job that hangs is ended before its case is, which can then say so.
     # shellcheck disable=SC2034
     job_seconds=$((${case_seconds[$1]} - 30))
+    load_options "$1"
+    prepare_case
     eval "${case_command[$1]}"
 }
 
 # run_case NUMBER NAME FOLDER
 run_case() {
     local number=$1 name=$2 folder=$3 start=$SECONDS verdict=ok
-    eval "local options=(${case_options[$name]})"
+    load_options "$name"
     rm -rf "$folder" && mkdir -p "$folder"
     (cd "$folder" && enclose timeout -k 10 "${case_seconds[$name]}" \
         "$runner" --perform "$build" "$name") </dev/null >"$folder/log" 2>&1 || verdict='not ok'
@@ -97,13 +109,13 @@ run_cases() {
     return "$status"
 }
 
-# Sets `action`, `build`, `pattern` and `soak` from: [--list | --perform] [--soak] BUILD [PATTERN]
+# Sets `action`, `build`, `pattern` and `soak` from: [--ACTION] [--soak] BUILD [PATTERN]
 parse_runner_arguments() {
     action=run
     while [[ ${1-} == --* ]]; do
         case $1 in
         --soak) soak=true ;;
-        --list | --perform | --inside) action=${1#--} ;;
+        --list | --suites | --perform | --inside) action=${1#--} ;;
         --help) usage 0 ;;
         *) usage 2 ;;
         esac
