@@ -13,7 +13,7 @@ simulation = declare_dependency(
   dependencies: simulation_dependencies,
 )
 
-foreach name : ['chaos', 'connect', 'flow', 'locality', 'migration', 'repair', 'xrc']
+foreach name : ['chaos', 'connect', 'departure', 'flow', 'locality', 'migration', 'repair', 'xrc']
   program = executable(name + '_test', name + '_test.c', dependencies: simulation)
   test(name, program, suite: 'unit', timeout: 300)
 endforeach
