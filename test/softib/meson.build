@@ -8,6 +8,7 @@ softib_model_sources = files(
   'model/chaos.c',
   'model/cq.c',
   'model/datagram.c',
+  'model/driver.c',
   'model/event.c',
   'model/fabric.c',
   'model/fault.c',

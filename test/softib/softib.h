@@ -35,6 +35,8 @@ void softib_destroy(void);
 
 /* The profiles' names in turn, then NULL. */
 const char *softib_profile_name(unsigned index);
+/* The same for the further profiles that have the habits of real drivers. */
+const char *softib_driver_name(unsigned index);
 
 /* Chooses whose adapters ibv_get_device_list() gives to this thread. Host 0 at first. */
 int softib_set_host(int host);
@@ -82,6 +84,7 @@ struct softib_stats {
     uint64_t orphans; /* objects that were still there when their context was closed */
     /* With the mlx5 provider: doorbells that were seen, and BlueFlame copies that were compared */
     uint64_t doorbells, blueflames;
+    uint64_t member_bytes[2]; /* of the RC requests that succeeded over each member of a bond */
     /* Alive now */
     uint64_t contexts, pds, mrs, cqs, channels, srqs, qps, ahs;
     uint64_t xrcds;       /* openings of XRC domains */

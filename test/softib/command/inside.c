@@ -217,6 +217,8 @@ static int print_stats(UNUSED char **words)
         {"duplicates", stats.duplicates},
         {"doorbells", stats.doorbells},
         {"blueflames", stats.blueflames},
+        {"member0_bytes", stats.member_bytes[0]},
+        {"member1_bytes", stats.member_bytes[1]},
         {"contexts", stats.contexts},
         {"pds", stats.pds},
         {"mrs", stats.mrs},

@@ -56,13 +56,20 @@ const char *list_names(const char *(*name_at)(unsigned index))
     return list;
 }
 
+static void print_names(const char *(*name_at)(unsigned index))
+{
+    for (unsigned i = 0; name_at(i); i++)
+        puts(name_at(i));
+}
+
 static void print_usage(FILE *stream)
 {
     fputs("A software InfiniBand fabric for unchanged libibverbs programs.\n\n"
           "  softib run [--hosts N] [--separate-hosts] [--adapters N] [--ports N] [--lmc N]\n"
           "             [--profile NAME] [--provider softib|mlx5] [--promise-order yes|no]\n"
           "             [--chaos SEED] [--chaos-rate N] [--chaos-faults LIST] -- COMMAND...\n"
-          "  softib profiles\n\n"
+          "  softib profiles\n"
+          "  softib drivers\n\n"
           "Inside a run, where PORT is like 0/softib0:1 and ADAPTER like 0/softib0:\n\n"
           "  softib on hostN COMMAND...\n",
           stream);
@@ -84,8 +91,9 @@ int main(int argc, char **argv)
     } else if (strcmp(argv[1], "--version") == 0) {
         puts("softib " PROJECT_VERSION);
     } else if (strcmp(argv[1], "profiles") == 0) {
-        for (unsigned i = 0; softib_profile_name(i); i++)
-            puts(softib_profile_name(i));
+        print_names(softib_profile_name);
+    } else if (strcmp(argv[1], "drivers") == 0) {
+        print_names(softib_driver_name);
     } else {
         return inside_main(argc - 1, argv + 1);
     }

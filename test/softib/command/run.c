@@ -108,6 +108,9 @@ static int create_fabric(const struct options *options)
     madvise(memory, ARENA_SIZE, MADV_DONTDUMP);
     if (fabric_init(memory, &options->config, false) != 0)
         exit(EXIT_USAGE);
+    if (options->mlx5 && fabric->profile.own_provider)
+        usage_error("the profile '%s' is not a ConnectX, so it cannot have --provider mlx5",
+                    options->config.profile);
     if (options->mlx5)
         profile_make_connectx(&fabric->profile);
     if (options->promise_order)

@@ -27,7 +27,7 @@ int get_context(const struct command *command)
             .max_rq_desc_sz = MAX_RECEIVE_WQE,
             .max_send_wqebb = MAX_QUEUE_LENGTH,
             .max_recv_wr = MAX_QUEUE_LENGTH,
-            .max_srq_recv_wr = fabric->profile.max_srq_wr,
+            .max_srq_recv_wr = device_profile(device).max_srq_wr,
             .num_ports = fabric->ports_per_adapter,
             .response_length = sizeof(struct mlx5_ib_alloc_ucontext_resp),
             .cqe_version = 1,

@@ -235,31 +235,34 @@ static int destroy_uar(struct device *device, struct ib_uverbs_ioctl_hdr *header
     return 0;
 }
 
-/* Of the firmware's commands we have two, and of each reply only the promise of ordered placement.
- */
+/* Of the firmware's commands we have two, and of their replies only these bytes. */
 struct firmware_query {
     uint16_t opcode, modifier;
-    size_t order_byte;
+    size_t order_byte; /* the promise of ordered placement */
+    size_t bond_byte;  /* how many ports are bonded; 0 if the reply does not say */
 };
 
-static int ask_firmware(struct firmware_query known, struct bytes in, struct bytes out)
+static int ask_firmware(const struct device *device, struct firmware_query known, struct bytes in,
+                        struct bytes out)
 {
     enum { ORDER_BIT = 0x20 };
     __be16 words[4];
 
     copy_padded((struct bytes){words, sizeof(words)}, in);
     if (be16toh(words[0]) != known.opcode || be16toh(words[3]) != known.modifier ||
-        out.size <= known.order_byte)
+        out.size <= MAX(known.order_byte, known.bond_byte))
         return EINVAL;
     memset(out.start, 0, out.size);
-    ((char *)out.start)[known.order_byte] = fabric->profile.promises_order ? ORDER_BIT : 0;
+    ((char *)out.start)[known.order_byte] = device_profile(device).promises_order ? ORDER_BIT : 0;
+    if (known.bond_byte && fabric->profile.bonded)
+        ((char *)out.start)[known.bond_byte] = ARRAY_LENGTH(fabric->stats.member_bytes);
     return 0;
 }
 
 int driver_ioctl(struct device *device, struct ib_uverbs_ioctl_hdr *header)
 {
-    static const struct firmware_query current_general_capabilities = {0x100, 1, 28};
-    static const struct firmware_query qp_context = {0x50b, 0, 35};
+    static const struct firmware_query current_general_capabilities = {0x100, 1, 28, 95};
+    static const struct firmware_query qp_context = {0x50b, 0, 35, 0};
 
     switch (METHOD(header->object_id, header->method_id)) {
     case METHOD(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE):
@@ -273,13 +276,14 @@ int driver_ioctl(struct device *device, struct ib_uverbs_ioctl_hdr *header)
     case METHOD(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY):
         return destroy_uar(device, header);
     case METHOD(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER):
-        return ask_firmware(current_general_capabilities,
+        return ask_firmware(device, current_general_capabilities,
                             input_of(header, MLX5_IB_ATTR_DEVX_OTHER_CMD_IN),
                             output_of(header, MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT));
     case METHOD(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY):
         if (!handle_lookup(device, OBJECT_QP, value_of(header, MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE)))
             return ENOENT;
-        return ask_firmware(qp_context, input_of(header, MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN),
+        return ask_firmware(device, qp_context,
+                            input_of(header, MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN),
                             output_of(header, MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT));
     default:
         return EPROTONOSUPPORT;

@@ -28,6 +28,11 @@ struct device {
     LIST_HEAD(, user_object) objects; /* under the fabric's lock */
 };
 
+static inline struct profile device_profile(const struct device *device)
+{
+    return adapter_profile(context_behind(device->context)->mailbox.object.adapter);
+}
+
 /* files.c: the descriptors that a client gets from us */
 
 enum file_kind { FILE_OTHER, FILE_DEVICE, FILE_ASYNC_EVENTS, FILE_CHANNEL };

@@ -9,9 +9,9 @@ enum {
 };
 
 /* The provider has raised the inline size to fill a WQE, which must not take it over the limit. */
-static uint32_t inline_size_to_check(const struct ib_uverbs_ex_create_qp *request)
+static uint32_t inline_size_to_check(const struct ib_uverbs_ex_create_qp *request, uint32_t limit)
 {
-    uint32_t limit = fabric->profile.max_inline, size = request->max_inline_data;
+    uint32_t size = request->max_inline_data;
 
     return size < MAX(limit, request->max_send_sge * WQE_SEGMENT) + WQE_BLOCK ? MIN(size, limit)
                                                                               : size;
@@ -37,7 +37,7 @@ static struct ibv_qp *create_in_model(const struct device *device,
             .max_recv_wr = request->max_recv_wr,
             .max_send_sge = request->max_send_sge,
             .max_recv_sge = request->max_recv_sge,
-            .max_inline_data = inline_size_to_check(request),
+            .max_inline_data = inline_size_to_check(request, device_profile(device).max_inline),
         };
     }
     return verbs_create_qp_ex(device->context, &init);

@@ -69,11 +69,12 @@ int fabric_init(void *memory, const struct softib_config *config, bool in_proces
 
     fabric_adopt(memset(memory, 0, sizeof(*fabric)));
     if (!profile_find(config->profile, &fabric->profile)) {
-        complain("there is no profile '%s'; 'softib profiles' lists them", config->profile);
+        complain("there is no profile '%s'; 'softib profiles' and 'softib drivers' list them",
+                 config->profile);
         return EINVAL;
     }
     fabric->hosts = config->hosts ? config->hosts : 1;
-    fabric->adapters_per_host = config->adapters ? config->adapters : 1;
+    fabric->adapters_per_host = config->adapters ? config->adapters : fabric->profile.adapters;
     fabric->ports_per_adapter = config->ports ? config->ports : fabric->profile.ports;
     fabric->lmc = config->lmc;
     if (!shape_is_valid())
@@ -125,6 +126,15 @@ int adapter_find(int host, int adapter)
     if (host < 0 || host >= fabric->hosts || adapter < 0 || adapter >= fabric->adapters_per_host)
         return -1;
     return host * fabric->adapters_per_host + adapter;
+}
+
+struct profile adapter_profile(int adapter)
+{
+    struct profile profile = fabric->profile;
+
+    if (profile.first_is_weak && adapter % fabric->adapters_per_host == 0)
+        profile_weaken(&profile);
+    return profile;
 }
 
 __be64 adapter_guid(int adapter)

@@ -50,6 +50,7 @@ struct port {
 
 struct adapter {
     bool lost;
+    uint8_t next_member; /* of a bond */
     uint32_t live[OBJECT_KINDS];
     uint32_t last_number[OBJECT_KINDS];
 };
@@ -154,6 +155,8 @@ static inline uint32_t mtu_bytes(enum ibv_mtu mtu)
 
 /* The adapter's index in the fabric, or -1. */
 int adapter_find(int host, int adapter);
+/* For what can differ between adapters: the width, SRQs, inline data and the promise of order. */
+struct profile adapter_profile(int adapter);
 __be64 adapter_guid(int adapter);
 struct port *port_find(struct softib_port where);
 struct port *port_with_lid(uint16_t lid);

@@ -235,6 +235,9 @@ static int apply(struct qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *
         return error;
 
     migrates = qp->connection.migration == IBV_MIG_ARMED && next.migration == IBV_MIG_MIGRATED;
+    /* As mlx5 does, deal the QPs to a bond's two members in turn. */
+    if (fabric->profile.bonded && qp->state == IBV_QPS_RESET)
+        qp->member = adapter_at(qp->object.adapter)->next_member++ % 2;
     qp->connection = next;
     qp->state = to;
     if (migrates) {
@@ -257,6 +260,10 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, unsigned mask)
         error = check_ranges(attr, mask);
     if (error)
         return error;
+    /* No misuse: only trying tells a client that its driver is like this. */
+    if (to == IBV_QPS_INIT && qp->was_reset && fabric->profile.reset_is_final)
+        return EINVAL;
+    qp->was_reset |= to == IBV_QPS_RESET;
     if (to == IBV_QPS_RESET)
         qp_reset(qp);
     else if (to == IBV_QPS_ERR)

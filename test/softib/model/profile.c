@@ -12,6 +12,7 @@ static const struct profile base = {
     .part_id = 1,
     .speed = SPEED_EDR,
     .width = WIDTH_4X,
+    .adapters = 1,
     .ports = 1,
     .mtu = IBV_MTU_4096,
     .max_qp = 131072,
@@ -21,6 +22,7 @@ static const struct profile base = {
     .max_cqe = 4194303,
     .max_rd_atomic = MAX_RD_ATOMIC,
     .max_message = 1024 * MIB,
+    .max_mr = MANY,
     .max_srq_wr = 32767,
     .promises_order = true,
     .atomics = true,
@@ -43,7 +45,7 @@ static void make_dual_port(struct profile *profile)
     profile->promises_order = false;
 }
 
-static void make_roce(struct profile *profile)
+void profile_make_roce(struct profile *profile)
 {
     profile->roce = true;
     profile->mtu = IBV_MTU_1024;
@@ -98,13 +100,10 @@ static void make_unopenable(struct profile *profile)
     profile->lists_locked_device = true;
 }
 
-static const struct {
-    const char *name;
-    void (*adjust)(struct profile *profile);
-} profiles[] = {
+static const struct profile_maker profiles[] = {
     {"modern", make_modern},
     {"dual-port", make_dual_port},
-    {"roce", make_roce},
+    {"roce", profile_make_roce},
     {"unordered", make_unordered},
     {"no-srq", make_no_srq},
     {"no-inline", make_no_inline},
@@ -113,18 +112,25 @@ static const struct {
     {"tiny", make_tiny},
     {"unknown", make_unknown},
     {"unopenable", make_unopenable},
+    {0},
 };
 
-bool profile_find(const char *name, struct profile *profile)
+static bool find_among(const struct profile_maker *makers, const char *name,
+                       struct profile *profile)
 {
-    for (size_t i = 0; i < ARRAY_LENGTH(profiles); i++) {
-        if (name && strcmp(name, profiles[i].name) != 0)
+    for (; makers->name; makers++) {
+        if (name && strcmp(name, makers->name) != 0)
             continue;
         *profile = base;
-        profiles[i].adjust(profile);
+        makers->adjust(profile);
         return true;
     }
     return false;
+}
+
+bool profile_find(const char *name, struct profile *profile)
+{
+    return find_among(profiles, name, profile) || find_among(driver_profiles, name, profile);
 }
 
 /* A ConnectX-6. Its numbers make UCX take its mlx5 path. */

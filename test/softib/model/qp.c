@@ -57,6 +57,9 @@ void qp_enter_error(struct qp *qp)
         return;
     if (fabric->holds_late_packets)
         rc_hold_undelivered(qp);
+    if (fabric->profile.loses_shared_receives && qp->type == IBV_QPT_RC && qp->srq &&
+        qp_can_receive(qp))
+        srq_lose_receive(qp_srq(qp));
     qp->state = IBV_QPS_ERR;
     qp->timer = 0;
     qp->connection.stall = STALL_NONE;

@@ -53,6 +53,8 @@ struct qp {
     uint32_t domain;             /* of an XRC receive QP */
     struct ibv_qp_cap cap;
     bool signals_all;
+    bool was_reset;
+    uint8_t member; /* of a bond */
 
     struct queue sends; /* posted and not complete */
     struct send_position posted, retired;

@@ -92,6 +92,16 @@ void srq_fini(struct srq *srq)
     }
 }
 
+void srq_lose_receive(struct srq *srq)
+{
+    struct receive *receive = queue_pop(&srq->receives.posted);
+
+    if (receive) {
+        srq->receives.slots_used--;
+        block_free(receive);
+    }
+}
+
 enum ibv_wc_status receive_prepare(struct qp *qp, struct srq *srq, uint64_t length,
                                    struct span *buffer)
 {

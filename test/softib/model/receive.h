@@ -27,6 +27,8 @@ int receive_post(struct receive_queue *queue, const char *call, const struct ibv
 bool receive_is_ready(struct receive_queue *queue);
 void receive_queue_clear(struct receive_queue *queue);
 void srq_fini(struct srq *srq);
+/* Frees the next receive, if there is one, with no completion. */
+void srq_lose_receive(struct srq *srq);
 /* Has rc_wake() called for `sender` when a receive is next posted. */
 void receive_queue_await(struct receive_queue *queue, const struct qp *sender);
 

@@ -26,6 +26,11 @@ static uint64_t rnr_delay(unsigned code)
     return NANOSECONDS(code % 2 ? 15 : 10) << code / 2;
 }
 
+static uint8_t timer_in_force(uint8_t asked, uint8_t fixed)
+{
+    return fixed ? fixed : asked;
+}
+
 static void stall(struct qp *qp, enum stall reason, uint64_t delay)
 {
     qp->connection.stall = reason;
@@ -118,7 +123,8 @@ static void wait_for_receive(struct qp *qp, struct qp *responder)
 
     fabric->stats.rnrs++;
     connection->retries = 0;
-    connection->rnr_delay = rnr_delay(responder->connection.min_rnr_timer);
+    connection->rnr_delay = rnr_delay(
+        timer_in_force(responder->connection.min_rnr_timer, fabric->profile.fixed_rnr_timer));
     connection->last_rnr_time = fabric_now();
     /* Nothing tells a ConnectX that a receive has been posted, so its senders keep trying. */
     if (unlimited && !fabric->profile.connectx) {
@@ -170,7 +176,7 @@ static bool may_follow(const struct qp *qp, const struct request *request, unsig
 /* An adapter does not wait for one acknowledgement before it sends the next request. */
 static void wait_for_acknowledgement(struct qp *qp, struct request *request, struct attempt attempt)
 {
-    uint8_t timeout = qp->connection.primary.timeout;
+    uint8_t timeout = timer_in_force(qp->connection.primary.timeout, fabric->profile.fixed_timeout);
     unsigned fetches = is_fetch(request->opcode);
     struct span data;
 
@@ -241,6 +247,8 @@ static void transmit_first(struct qp *qp, struct request *request)
         fail(qp, IBV_WC_RETRY_EXC_ERR);
     } else {
         qp->connection.retries = qp->connection.rnr_retries = 0;
+        if (fabric->profile.bonded)
+            fabric->stats.member_bytes[qp->member] += request->length;
         send_complete(qp, IBV_WC_SUCCESS);
     }
 }

@@ -375,12 +375,21 @@ chaos_reports_its_faults() {
 every_profile_runs() {
     local profile
     [ "$(softib profiles | wc -l)" -ge 11 ]
-    for profile in $(softib profiles); do
+    [ "$(softib drivers | wc -l)" -ge 5 ]
+    for profile in $(softib profiles && softib drivers); do
         softib run --profile "$profile" -- ibv_devinfo -d softib0 >out
         grep PORT_ACTIVE out
+    done
+    for profile in $(softib profiles); do
         softib run --profile "$profile" --provider mlx5 -- ibv_devinfo -d mlx5_0 >out
         grep PORT_ACTIVE out
     done
+}
+
+drivers_meet_the_provider() {
+    refuses 'not a ConnectX' run --profile irdma --provider mlx5 -- true
+    softib run --profile unlike --provider mlx5 -- ibv_devinfo -v >out
+    [ "$(grep -o '[0-9]*X ' out | tr -d '\n')" = '1X 4X ' ]
 }
 
 list_connectx_devices() {
@@ -415,6 +424,6 @@ run_cases exit_status_is_the_commands signals_are_passed_on nothing_is_left_behi
     other_users_are_turned_away bad_options_are_explained bad_faults_are_explained \
     host_follows_the_rank commands_change_the_port commands_break_a_connection commands_reach_xrc \
     events_are_dropped_and_delayed stats_count_and_forget_the_dead chaos_reports_its_faults \
-    every_profile_runs connectx_follows_the_commands \
+    every_profile_runs drivers_meet_the_provider connectx_follows_the_commands \
     open_mpi_sees_separate_hosts separate_hosts_need_no_privilege \
     refused_namespaces_leave_one_host remote_shell_reaches_each_host

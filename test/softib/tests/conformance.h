@@ -1,7 +1,7 @@
 /*
  * One suite for any verbs device, with two QPs on one port. It expects what an adapter does.
  * Where Soft-RoCE or libmlx5 answers otherwise, the test holds it to that answer, and
- * docs/softib.md says why.
+ * docs/softib-model.md says why.
  */
 #ifndef SOFTIB_TESTS_CONFORMANCE_H
 #define SOFTIB_TESTS_CONFORMANCE_H

@@ -10,7 +10,7 @@ softib_peer = declare_dependency(
   dependencies: [ibverbs, cmocka],
 )
 
-foreach name : ['clock', 'faults', 'migration', 'profiles', 'resume', 'strictness']
+foreach name : ['clock', 'drivers', 'faults', 'migration', 'profiles', 'resume', 'strictness']
   test(
     'softib-' + name,
     executable(
@@ -78,6 +78,8 @@ test(
     'run',
     '--provider',
     'mlx5',
+    '--profile',
+    'bond',
     '--',
     executable(
       'mlx5_test',
@@ -136,6 +138,18 @@ test(
   is_parallel: false,
   timeout: 900,
 )
+
+foreach kind : ['driver', 'mlx5']
+  test(
+    'softib-@0@-jobs'.format(kind),
+    find_program('../../mpi/run'),
+    args: ['--soak', meson.project_build_root(), kind + '-*'],
+    protocol: 'tap',
+    suite: 'softib-clients',
+    is_parallel: false,
+    timeout: 0,
+  )
+endforeach
 
 benchmark(
   'softib',

@@ -1,4 +1,7 @@
-/* The ConnectX below the real libmlx5, for a client that writes its own WQEs as UCX does. */
+/*
+ * The ConnectX below the real libmlx5, for a client that writes its own WQEs as UCX does. This runs
+ * on the profile `bond`.
+ */
 #include <dirent.h>
 #include <dlfcn.h>
 #include <endian.h>
@@ -447,6 +450,14 @@ TEST(queues_count_against_the_lock_limit)
     assert_int_equal(count_qps_that_fit(), count - 3);
 }
 
+TEST(firmware_says_that_the_port_is_a_bond)
+{
+    struct mlx5dv_context adapter = {.comp_mask = MLX5DV_CONTEXT_MASK_NUM_LAG_PORTS};
+
+    require(mlx5dv_query_device(a.context, &adapter) == 0);
+    assert_int_equal(adapter.num_lag_ports, 2);
+}
+
 TEST(client_has_no_thread)
 {
     DIR *threads = opendir("/proc/self/task");
@@ -479,6 +490,7 @@ int main(void)
         MLX5_TEST(receive_is_seen_as_soon_as_it_is_posted),
         MLX5_TEST(receive_posted_in_error_is_flushed),
         MLX5_TEST(resized_cq_keeps_its_entries),
+        MLX5_TEST(firmware_says_that_the_port_is_a_bond),
         MLX5_TEST(client_has_no_thread),
         MLX5_TEST(killed_client_leaves_nothing_and_is_not_blamed),
         MLX5_TEST(queues_count_against_the_lock_limit),

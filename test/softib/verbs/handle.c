@@ -13,9 +13,11 @@ void report_stale_handle(void)
 
 int command_error(enum verb verb, const void *object)
 {
+    const struct adapter *adapter = adapter_at(((const struct object *)object)->adapter);
+    bool out_of_regions = verb == VERB_REG_MR && adapter->live[OBJECT_MR] >= fabric->profile.max_mr;
     int error = injected_error(verb, object);
 
-    return !error && context_of(object)->dead ? EIO : error;
+    return !error && (context_of(object)->dead || out_of_regions) ? EIO : error;
 }
 
 void *handle_new(size_t size)

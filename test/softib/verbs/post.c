@@ -8,12 +8,18 @@ static int post_one_send(struct ibv_qp *verbs, const struct ibv_send_wr *wr, boo
     struct object *object = OBJECT_OF(verbs);
     struct qp *qp = (struct qp *)object;
     int error = first ? injected_error(VERB_POST_SEND, object) : 0;
+    struct ibv_send_wr by_pointer;
 
     if (error)
         return error;
     if (unlikely(object->kind == OBJECT_HOLD))
         return misuse("ibv_post_send", "QP %#x is an XRC receive QP, and has no send queue",
                       object->number);
+    if (unlikely(fabric->profile.ignores_inline)) {
+        by_pointer = *wr;
+        by_pointer.send_flags &= ~IBV_SEND_INLINE;
+        wr = &by_pointer;
+    }
     return send_post(qp, wr,
                      qp->type == IBV_QPT_UD && wr->wr.ud.ah ? OBJECT_OF(wr->wr.ud.ah) : NULL);
 }

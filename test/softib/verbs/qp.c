@@ -10,7 +10,7 @@ static struct qp *qp_behind(struct ibv_qp *verbs)
 }
 
 /* Asking for too much is how a client finds the limits, so that is no misuse. */
-static int grant_capacities(struct ibv_qp_cap *cap, bool has_receives)
+static int grant_capacities(int adapter, struct ibv_qp_cap *cap, bool has_receives)
 {
     const struct profile *profile = &fabric->profile;
     struct ibv_qp_cap granted = {
@@ -23,7 +23,7 @@ static int grant_capacities(struct ibv_qp_cap *cap, bool has_receives)
 
     if (MAX(granted.max_send_wr, granted.max_recv_wr) > profile->max_qp_wr ||
         MAX(granted.max_send_sge, granted.max_recv_sge) > profile->max_sge ||
-        granted.max_inline_data > profile->max_inline)
+        granted.max_inline_data > adapter_profile(adapter).max_inline)
         return EINVAL;
     *cap = granted;
     return 0;
@@ -68,7 +68,7 @@ static int create_qp(struct ibv_qp *verbs, struct ibv_pd *pd, struct ibv_qp_init
     if (!error)
         error = check_creation(pd, parent->adapter, init);
     if (!error)
-        error = grant_capacities(&init->cap, init->recv_cq && !init->srq);
+        error = grant_capacities(parent->adapter, &init->cap, init->recv_cq && !init->srq);
     if (error)
         return error;
     qp = object_new(OBJECT_QP, sizeof(*qp), parent, verbs);
@@ -156,7 +156,7 @@ EXPORTED int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op
     LOCK_UNTIL_RETURN();
     const struct qp *model = qp_behind(qp);
 
-    return fabric->profile.promises_order && model->state == IBV_QPS_RTS &&
+    return adapter_profile(model->object.adapter).promises_order && model->state == IBV_QPS_RTS &&
            qp->state == IBV_QPS_RTS &&
            (op == IBV_WR_RDMA_WRITE || op == IBV_WR_RDMA_READ || op == IBV_WR_SEND);
 }

@@ -5,7 +5,7 @@
 
 #include "handle.h"
 
-enum { PHYSICAL_POLLING = 2, PHYSICAL_LINK_UP = 5, MANY = 1 << 23 };
+enum { PHYSICAL_POLLING = 2, PHYSICAL_LINK_UP = 5 };
 
 /* libibverbs exports this for ibv_devinfo, and installs no header for it. */
 enum sysfs_gid_type { SYSFS_GID_IB_OR_ROCE_V1, SYSFS_GID_ROCE_V2 };
@@ -22,7 +22,7 @@ EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_att
 {
     LOCK_UNTIL_RETURN();
     const struct object *object = &context_behind(context)->mailbox.object;
-    const struct profile *profile = &fabric->profile;
+    const struct profile own = adapter_profile(object->adapter), *profile = &own;
     int error = command_error(VERB_QUERY_DEVICE, object);
 
     if (error)
@@ -45,7 +45,7 @@ EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_att
         .max_sge_rd = profile->max_sge,
         .max_cq = MANY,
         .max_cqe = profile->max_cqe,
-        .max_mr = MANY,
+        .max_mr = profile->max_mr,
         .max_pd = MANY,
         .max_qp_rd_atom = profile->max_rd_atomic,
         .max_res_rd_atom = profile->max_rd_atomic * profile->max_qp,
@@ -100,7 +100,7 @@ static struct ibv_port_attr describe_port(const struct port *port)
         .sm_lid = port_first_lid(port_at(0)),
         .lmc = fabric->lmc,
         .max_vl_num = 1,
-        .active_width = profile->width,
+        .active_width = adapter_profile(port->adapter).width,
         .active_speed = profile->speed,
         .phys_state = port->up ? PHYSICAL_LINK_UP : PHYSICAL_POLLING,
         .link_layer = profile->roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,

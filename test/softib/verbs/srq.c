@@ -12,7 +12,7 @@ static int create_srq(struct ibv_srq *verbs, struct ibv_pd *pd, struct ibv_srq_i
 
     if (error)
         return error;
-    if (!fabric->profile.max_srq_wr)
+    if (!adapter_profile(parent->adapter).max_srq_wr)
         return EOPNOTSUPP;
     if (!attr->max_wr || attr->max_wr > fabric->profile.max_srq_wr ||
         attr->max_sge > fabric->profile.max_sge)
