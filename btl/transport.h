@@ -22,7 +22,7 @@ struct region;
 struct send_buffer;
 
 enum {
-    WIRE_VERSION = 1,
+    WIRE_VERSION = 2,
     WIRE_MAX_ADDRESS = 1280,
     WIRE_MAX_KEY = 48,            /* of an address in the runtime's name service */
     WIRE_MIN_RECEIVE_SIZE = 1024, /* every peer takes a message of this length whole */

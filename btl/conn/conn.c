@@ -224,8 +224,6 @@ void conn_fail(struct conn *conn, const char *cause)
 void conn_complete_error(struct conn *conn, enum ibv_wc_status status)
 {
     struct endpoint *endpoint = conn->endpoint;
-    bool is_bug = status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_PROT_ERR ||
-                  status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_REM_ACCESS_ERR;
     /* These should be bugs too, but Soft-RoCE gives one now and then on a busy healthy path. */
     bool is_remote_op_error = status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR;
 
@@ -233,12 +231,9 @@ void conn_complete_error(struct conn *conn, enum ibv_wc_status status)
         conn->type->note_fault(conn);
         return;
     }
-    if (is_bug ||
+    if (status_is_bug(status) ||
         (is_remote_op_error && ++conn_set_of(endpoint)->remote_op_errors > MAX_REMOTE_OP_ERRORS))
-        endpoint_give_up(endpoint,
-                         "a request on %s failed with \"%s\", which no retry can mend. A buffer "
-                         "was freed or a window overrun while in use, or this is a bug of ours.",
-                         rail_name(conn->rail), ibv_wc_status_str(status));
+        endpoint_give_up_on_status(endpoint, rail_name(conn->rail), status);
     if (status == IBV_WC_RETRY_EXC_ERR && conn->state == CONN_READY)
         conn->timed_out_at = transport_now(endpoint->transport);
     conn_fail(conn, ibv_wc_status_str(status));

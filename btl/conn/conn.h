@@ -39,7 +39,7 @@ struct fast_path {
 
 STAILQ_HEAD(rdma_frag_list, rdma_frag);
 
-/* The RDMA under way on a connection. Only rma/ writes it. */
+/* The RDMA under way on a QP. Only rma/ writes it. */
 struct rdma_queue {
     struct rdma_frag_list frags;
     uint32_t count, bytes;

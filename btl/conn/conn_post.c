@@ -10,14 +10,6 @@ void conn_post_failed(struct conn *conn)
     conn_fail(conn, "the send queue refused a request");
 }
 
-void conn_post_atomic(struct conn *conn, struct ibv_sge result, const struct wr_atomic *atomic)
-{
-    struct wr_head head = conn_take_slot(conn, result, IBV_SEND_SIGNALED);
-
-    if (conn->queue->is_broken || post_atomic(&head, atomic) != 0)
-        conn_post_failed(conn);
-}
-
 bool conn_post_copy(struct conn *conn, const void *bytes, uint32_t length, unsigned flags)
 {
     struct transport *transport = conn->adapter->transport;
@@ -62,13 +54,26 @@ void conn_post_flush_read(struct conn *conn, struct wr_remote byte)
  * On iWARP, a send's or write's CQE means only that the WR has left; a read's follows the peer's
  * answer. The read is of one byte: a busy Soft-iWARP answers an empty one with another WR's buffer.
  */
+static void read_peer_flush_mr(struct conn *conn)
+{
+    conn_post_flush_read(conn,
+                         (struct wr_remote){conn->peer_flush_mr.address, conn->peer_flush_mr.key});
+}
+
 uint32_t conn_flush_writes(struct conn *conn)
 {
     ASSERT(conn->last_signaled == conn->last_posted);
     if (conn->adapter->abilities.is_iwarp)
-        conn_post_flush_read(
-            conn, (struct wr_remote){conn->peer_flush_mr.address, conn->peer_flush_mr.key});
+        read_peer_flush_mr(conn);
     return conn->last_posted;
+}
+
+void conn_post_probe(struct conn *conn)
+{
+    if (conn->adapter->abilities.is_iwarp)
+        read_peer_flush_mr(conn);
+    else
+        conn_post_empty_write(conn);
 }
 
 /* Soft-iWARP completes a WR as it leaves, ahead of earlier reads that await their answers. */

@@ -50,13 +50,14 @@ static ALWAYS_INLINE void conn_post_rdma(struct conn *conn, enum ibv_wr_opcode o
         conn_post_failed(conn);
 }
 
-void conn_post_atomic(struct conn *conn, struct ibv_sge result, const struct wr_atomic *atomic);
 /* Sends bytes that the caller does not keep. Returns false if there is no room just now. */
 bool conn_post_copy(struct conn *conn, const void *bytes, uint32_t length, unsigned flags);
 /* A signaled write of no bytes, which needs no rkey and no receive at the peer. */
 void conn_post_empty_write(struct conn *conn);
 /* A read of one byte, whose CQE shows that the writes before it are in the peer's memory. */
 void conn_post_flush_read(struct conn *conn, struct wr_remote byte);
+/* A WR that the peer's adapter answers alone. The caller has checked conn_can_flush. */
+void conn_post_probe(struct conn *conn);
 /* After a signaled WR: gives the position whose completion shows that the peer has that WR. */
 uint32_t conn_flush_writes(struct conn *conn);
 

@@ -29,10 +29,9 @@ static inline void conn_join_queue(struct conn *conn, struct send_queue *queue)
 }
 
 /* Takes a new QP of the connection's to INIT. Returns 0 or an errno. */
-static inline int conn_init_qp(const struct conn *conn, struct ibv_qp *qp, bool receives)
+static inline int conn_init_qp(const struct conn *conn, struct ibv_qp *qp)
 {
-    return qp_init(qp, conn->rail->number, conn->rail->port.pkey_index,
-                   receives && adapter_has_atomics(conn->adapter));
+    return qp_init(qp, conn->rail->number, conn->rail->port.pkey_index, false);
 }
 
 /* What a QP of the connection's is connected with, to reach the peer's QP over `path`. */

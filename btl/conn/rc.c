@@ -28,7 +28,7 @@ static bool create_qp(struct conn *conn, struct ibv_qp **qp)
     if (!(*qp = CREATE_RECLAIMING(adapter->transport, ibv_create_qp(adapter->pd, &wanted))))
         return false;
     conn->queue->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
-    errno = conn_init_qp(conn, *qp, true);
+    errno = conn_init_qp(conn, *qp);
     return errno == 0;
 }
 

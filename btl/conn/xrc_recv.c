@@ -17,7 +17,7 @@ bool xrc_recv_create(struct conn *conn)
     conn->xrc.recv_owner = (struct qp_owner){.mark.ignore_errors = true, OWNER_XRC_RECV};
     if (!(conn->recv_qp = ibv_create_qp_ex(adapter->context, &wanted)))
         return false;
-    errno = conn_init_qp(conn, conn->recv_qp, true);
+    errno = conn_init_qp(conn, conn->recv_qp);
     return errno == 0;
 }
 

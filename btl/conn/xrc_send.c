@@ -43,7 +43,7 @@ static bool create_qp(struct send_queue *queue, const struct conn *conn)
     if (!queue->qp)
         return false;
     queue->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
-    errno = conn_init_qp(conn, queue->qp, false);
+    errno = conn_init_qp(conn, queue->qp);
     return errno == 0;
 }
 

@@ -5,6 +5,7 @@
 #include "btl/connect/rail_pair.h"
 #include "btl/message/send.h"
 #include "btl/peer/path.h"
+#include "btl/peer/schedule.h"
 
 /* If the peer's adapter has refused the alternate, our QP never arms. */
 enum { MAX_ARMING_PACKETS = 16 };
@@ -116,6 +117,8 @@ static bool load(struct conn *conn, const struct path *path)
     apm->is_armed = false;
     apm->arming_packets = 0;
     apm->path = *path;
+    /* The QPs for atomics follow the connection, and the peer is inside MPI just now. */
+    endpoint_schedule(conn->endpoint);
     return apm->is_loaded;
 }
 
@@ -126,13 +129,6 @@ void apm_load_offered(struct conn *conn, const struct conn_params *peer)
     apm_of(conn)->is_proposed = false;
     if (peer->has_alternate)
         load(conn, &peer->alternate);
-}
-
-static bool runs_on(const struct conn *conn, const struct path *path,
-                    const struct ibv_ah_attr *actual)
-{
-    return actual->port_num == rail_at(conn->adapter->transport, path->local_rail)->number &&
-           actual->dlid == path_remote(conn->endpoint, path)->lid + path->lid_offset;
 }
 
 static void move_to_alternate(struct conn *conn)
@@ -171,7 +167,8 @@ static void synchronise(struct conn *conn)
     if (!apm->is_loaded || apm_query(conn->queue->qp, &status) != 0)
         return;
     apm->is_armed = status.armed;
-    if (runs_on(conn, &conn->path, &status.path) || !runs_on(conn, &apm->path, &status.path))
+    if (path_is_at(conn->endpoint, &conn->path, &status.path) ||
+        !path_is_at(conn->endpoint, &apm->path, &status.path))
         return;
     move_to_alternate(conn);
 }
@@ -324,7 +321,8 @@ static bool load_recv_qp(struct conn *conn, const struct path *current, const st
     if (!path_is_usable(endpoint, current) || !path_is_usable(endpoint, next) ||
         path_local(endpoint, next)->adapter != conn->adapter->index ||
         !(path_local(endpoint, next)->flags & RAIL_MIGRATES) ||
-        apm_query(conn->recv_qp, &status) != 0 || !runs_on(conn, current, &status.path))
+        apm_query(conn->recv_qp, &status) != 0 ||
+        !path_is_at(conn->endpoint, current, &status.path))
         return false;
     return conn->loaded_recv_qp = load_on(conn, conn->recv_qp, next);
 }

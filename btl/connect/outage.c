@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "btl/message/disconnect.h"
-#include "btl/rma/transfer.h"
+#include "btl/rma/rdma.h"
 
 static struct outage *outage_of(const struct endpoint *endpoint)
 {
@@ -87,7 +87,7 @@ static bool has_passed(uint64_t since, uint64_t now, uint32_t limit_in_seconds)
 bool outage_follow_atomic(struct endpoint *endpoint)
 {
     struct outage *outage = outage_of(endpoint);
-    bool is_blocked = transfers_of(endpoint)->blocked_on_adapter;
+    bool is_blocked = rdma_blocked_on(endpoint);
     char ends[ENDPOINT_TEXT_SIZE];
 
     if (is_blocked == (outage->atomic_waiting_since != 0))

@@ -7,7 +7,7 @@
 #include "btl/connect/repair.h"
 #include "btl/message/stream.h"
 #include "btl/peer/path.h"
-#include "btl/rma/transfer.h"
+#include "btl/rma/rdma.h"
 
 enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8, MAX_BEST_PATH_RETRIES = 3 };
 
@@ -51,7 +51,7 @@ static bool wants_rail(const struct endpoint *endpoint, unsigned rail,
 static bool wants_path(const struct endpoint *endpoint, const struct path *path,
                        const struct rails_in_use *used)
 {
-    unsigned blocked_on = transfers_of(endpoint)->blocked_on_adapter;
+    unsigned blocked_on = rdma_blocked_on(endpoint);
 
     return wants_rail(endpoint, path->local_rail, used) ||
            (blocked_on == path_remote(endpoint, path)->adapter + 1u &&
@@ -206,7 +206,7 @@ static void probe_rail(struct endpoint *endpoint, unsigned rail, const struct ra
 static bool seek_conns(struct endpoint *endpoint)
 {
     struct rails_in_use used = rails_in_use(endpoint, false);
-    bool has_atomic = transfers_of(endpoint)->blocked_on_adapter, seeking = has_atomic;
+    bool has_atomic = rdma_blocked_on(endpoint), seeking = has_atomic;
 
     FOR_EACH_PAIR (pair, endpoint) {
         if (rail_pair_is_in_handshake(pair)) {

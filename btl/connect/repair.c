@@ -213,7 +213,7 @@ static void reap(struct conn *conn)
         ask_peer_to_stop(endpoint, &stop);
     }
     ring_close_if_on(conn);
-    transfers_take_back(conn);
+    transfers_take_back(endpoint, &conn->rdma);
     conn_destroy(conn);
     endpoint_schedule(endpoint);
 }

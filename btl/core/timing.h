@@ -49,6 +49,11 @@
 #define SPURIOUS_TIMEOUT_WINDOW (100 * MILLISECOND)
 /* How long a migrated connection stays away from the path that it was made on. */
 #define APM_RETURN_DELAY (30 * SECOND)
+/* Between attempts to make or resume the QPs for atomics. */
+#define ATOMIC_RETRY_PAUSE (100 * MILLISECOND)
+/* Each endpoint is visited once in a period, and its connection probed if it was idle since. */
+#define KEEPALIVE_PERIOD (5 * SECOND)
+#define KEEPALIVE_STEP (100 * MILLISECOND)
 #define XRC_STALL_INTERVAL (500 * MILLISECOND)
 /* An eager ring that is idle for this long may be recalled for a busier peer. */
 #define RING_IDLE_TIME SECOND

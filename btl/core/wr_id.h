@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-enum wr_type { WR_SEND, WR_RECV, WR_UD_SEND, WR_UD_RECV };
-enum { WR_TYPE_BITS = 2, WR_INDEX_MASK = UINT32_MAX >> WR_TYPE_BITS };
+enum wr_type { WR_SEND, WR_RECV, WR_UD_SEND, WR_UD_RECV, WR_ATOMIC };
+enum { WR_TYPE_BITS = 3, WR_INDEX_MASK = UINT32_MAX >> WR_TYPE_BITS };
 
 static inline uint64_t wr_id_make(enum wr_type type, uint32_t key, uint32_t index)
 {

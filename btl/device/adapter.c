@@ -150,6 +150,13 @@ bool adapter_start(struct adapter *adapter)
     return true;
 }
 
+uint64_t adapter_start_bytes(const struct adapter *adapter)
+{
+    /* Without an SRQ, as much goes to the first connection's own receives. */
+    return buffer_pools_bytes(adapter->transport) +
+           (uint64_t)adapter->receive_depth * LARGE_BUFFER_SIZE;
+}
+
 void adapter_close(struct adapter *adapter)
 {
     ASSERT(adapter->conn_count == 0);

@@ -48,6 +48,8 @@ void adapter_choose_sizes(struct adapter *adapter);
 /* Both return false with errno set, and may be called again. The handler gets the adapter. */
 bool adapter_open(struct adapter *adapter, async_event_handler *handler);
 bool adapter_start(struct adapter *adapter);
+/* About how much adapter_start would pin. */
+uint64_t adapter_start_bytes(const struct adapter *adapter);
 /* Its connections and its rails' connectors are gone already. */
 void adapter_close(struct adapter *adapter);
 

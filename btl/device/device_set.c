@@ -32,7 +32,7 @@ static uint16_t gid_kinds_of(const struct surveyed_port *port)
 
 /*
  * Hardware atomics tie a window to one adapter, which would forfeit failing over to another. And
- * with XRC, a healthy job has repairs, each of which could meet an atomic in flight.
+ * they take two RC QPs for each peer, which is the cost that XRC is chosen to avoid.
  */
 static bool wants_hardware_atomics(const struct transport *transport, const struct survey *survey)
 {

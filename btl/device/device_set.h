@@ -20,6 +20,9 @@ struct device_set {
     uint64_t no_port_since;  /* 0 while a rail works */
     uint64_t ports_seen_at;  /* the last query: ports can return while the application computes */
     bool serves_atomics_in_hardware;
+    /* Only user_region.c writes these two. */
+    bool has_windows; /* the client has opened a region for atomics, so it will post some too */
+    enum { LIMIT_UNTRIED, LIMIT_BINDS, LIMIT_IS_WAIVED } memlock;
     char *xrc_dir; /* where this host's ranks share XRC domains, or NULL */
     struct cm_events cm_events;
     struct region_table regions;

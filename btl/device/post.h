@@ -153,6 +153,13 @@ static inline int post_srq_recvs(struct ibv_srq *srq, struct recv_wr *chain)
     return ibv_post_srq_recv(srq, &chain->wr, &bad);
 }
 
+/* A wrong key, address or length, which a retry would only repeat. */
+static inline bool status_is_bug(enum ibv_wc_status status)
+{
+    return status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_PROT_ERR ||
+           status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_REM_ACCESS_ERR;
+}
+
 /*
  * Copies CQEs out, so no callback runs in mid-poll. Returns how many, or a negative number. The
  * transport reads only wr_id, status, opcode, byte_len and qp_num.

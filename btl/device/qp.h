@@ -16,7 +16,13 @@ enum {
 /* What a QP's async events lead back to. It lies inside the structure that `kind` names. */
 struct qp_owner {
     struct async_qp mark;
-    enum { OWNER_SEND_QUEUE, OWNER_XRC_RECV, OWNER_UD } kind;
+    enum {
+        OWNER_SEND_QUEUE,
+        OWNER_XRC_RECV,
+        OWNER_UD,
+        OWNER_ATOMIC_REQUESTER,
+        OWNER_ATOMIC_RESPONDER
+    } kind;
 };
 
 /* What RTR and RTS need. */

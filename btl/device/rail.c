@@ -16,6 +16,9 @@ static struct rail_address address_of(const struct rail *rail, bool works)
     bool uses_rdmacm = adapter->abilities.uses_rdmacm;
     bool migrates = adapter->transport->config.apm && !uses_rdmacm &&
                     apm_is_offered(&adapter->abilities.attributes, &port->attributes);
+    bool serves_atomics = devices_of(adapter->transport)->serves_atomics_in_hardware &&
+                          adapter->index == 0 && adapter_has_atomics(adapter) &&
+                          !adapter->abilities.is_iwarp;
     struct rail_address address = {0};
 
     address.version = rail->published->address.version;
@@ -29,7 +32,7 @@ static struct rail_address address_of(const struct rail *rail, bool works)
     address.flags = (works ? RAIL_WORKS : 0) | (rail->is_near ? RAIL_NEAR : 0) |
                     (port->attributes.flags & IBV_QPF_GRH_REQUIRED ? RAIL_NEEDS_GRH : 0) |
                     (migrates ? RAIL_MIGRATES : 0) | (uses_rdmacm ? RAIL_RDMACM : 0) |
-                    (adapter->uses_xrc ? RAIL_XRC : 0);
+                    (adapter->uses_xrc ? RAIL_XRC : 0) | (serves_atomics ? RAIL_SERVES_ATOMICS : 0);
     if (uses_rdmacm)
         address.ipoib_address = port->ipoib_address;
     address.gid_count = port->gid_count;

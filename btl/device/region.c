@@ -43,6 +43,13 @@ static unsigned rights_on(const struct adapter *adapter, const struct region *re
     return rights;
 }
 
+static void *map_pages(size_t length)
+{
+    void *memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
 static struct ibv_mr *register_on(const struct adapter *adapter, const struct region *region)
 {
     return ibv_reg_mr(adapter->pd, region->address, region->length, rights_on(adapter, region));
@@ -65,6 +72,20 @@ bool region_pin(struct region *region, struct adapter *adapter)
     region->handle.rkeys[adapter->index] = htole64((uint64_t)adapter->generation << 32 | mr->rkey);
     transport_count_pinned(transport, (int64_t)region->length);
     return true;
+}
+
+bool region_could_pin(const struct adapter *adapter, size_t length)
+{
+    void *memory = map_pages(length);
+
+    if (!memory)
+        return false;
+
+    struct ibv_mr *mr = ibv_reg_mr(adapter->pd, memory, length, IBV_ACCESS_LOCAL_WRITE);
+    if (mr)
+        ibv_dereg_mr(mr);
+    munmap(memory, length);
+    return mr;
 }
 
 void region_serve_atomics_on(struct region *region, const struct adapter *adapter)
@@ -128,8 +149,8 @@ struct region *region_allocate(struct transport *transport, size_t length, unsig
 {
     length = align_up(length, sysconf(_SC_PAGESIZE));
 
-    void *memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
+    void *memory = map_pages(length);
+    if (!memory)
         return NULL;
 
     struct region *region = create(transport, memory, length, access);

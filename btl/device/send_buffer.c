@@ -97,6 +97,21 @@ static bool pool_start(struct buffer_pool *pool, struct adapter *adapter)
     return true;
 }
 
+static uint64_t pool_bytes(const struct buffer_pool *pool)
+{
+    uint64_t chunks = 0;
+
+    for (const struct buffer_chunk *chunk = pool->chunks; chunk; chunk = chunk->next)
+        chunks++;
+    return MAX(chunks, 1) * pool->chunk_buffers * pool->buffer_size;
+}
+
+uint64_t buffer_pools_bytes(const struct transport *transport)
+{
+    return pool_bytes(&devices_of(transport)->small_buffers) +
+           pool_bytes(&devices_of(transport)->large_buffers);
+}
+
 bool buffer_pools_start(struct adapter *adapter)
 {
     return pool_start(&devices_of(adapter->transport)->small_buffers, adapter) &&

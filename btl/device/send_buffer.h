@@ -40,6 +40,8 @@ struct buffer_pool {
 void buffer_pools_init(struct transport *transport);
 /* Returns how many buffers were never put back. */
 size_t buffer_pools_fini(struct transport *transport);
+/* How much buffer_pools_start pins. */
+uint64_t buffer_pools_bytes(const struct transport *transport);
 /* Pins both pools on one more adapter, each with its first chunk. Returns false with errno set. */
 bool buffer_pools_start(struct adapter *adapter);
 

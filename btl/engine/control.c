@@ -6,6 +6,8 @@
 #include "btl/message/disconnect.h"
 #include "btl/message/reassembly.h"
 #include "btl/message/send.h"
+#include "btl/rma/atomic_requester.h"
+#include "btl/rma/atomic_responder.h"
 #include "btl/rma/emulate.h"
 #include "common/barrier.h"
 
@@ -39,6 +41,14 @@ static bool dispatch(struct endpoint *endpoint, const struct control *control)
     case CONTROL_FETCH_ADD:
     case CONTROL_COMPARE_SWAP:
         emulate_serve(endpoint, control);
+        return true;
+    case CONTROL_ATOMIC_QP_REQUEST:
+    case CONTROL_ATOMIC_QP_CHECK:
+        atomic_responder_receive(endpoint, control);
+        return true;
+    case CONTROL_ATOMIC_QP_ACCEPT:
+    case CONTROL_ATOMIC_QP_LOST:
+        atomic_requester_receive(endpoint, control);
         return true;
     case CONTROL_REPLY:
         return emulate_receive_reply(endpoint, control);

@@ -3,6 +3,8 @@
 #include "btl/connect/ud/ud.h"
 #include "btl/device/recv_queue.h"
 #include "btl/engine/engine.h"
+#include "btl/rma/atomic_requester.h"
+#include "btl/rma/atomic_responder.h"
 
 static void handle_send_queue_event(struct send_queue *queue, const struct async_event *event)
 {
@@ -25,6 +27,14 @@ static void handle_qp_event(const struct async_event *event)
     case OWNER_XRC_RECV:
         if (event->action == ASYNC_QP_MIGRATED)
             apm_note_recv_qp_migration(CONTAINER_OF(owner, struct conn, xrc.recv_owner));
+        break;
+    case OWNER_ATOMIC_REQUESTER:
+        if (event->action == ASYNC_QP_FAILED)
+            atomic_requester_note_error(owner, ibv_event_type_str(event->type));
+        break;
+    case OWNER_ATOMIC_RESPONDER:
+        if (event->action == ASYNC_QP_FAILED)
+            atomic_responder_note_error(owner);
         break;
     case OWNER_UD:
         if (event->action == ASYNC_QP_FAILED)

@@ -11,6 +11,8 @@
 #include "btl/message/send.h"
 #include "btl/peer/peer_table.h"
 #include "btl/peer/schedule.h"
+#include "btl/rma/atomic_requester.h"
+#include "btl/rma/atomic_responder.h"
 #include "btl/rma/rdma.h"
 
 /* First contact starts here, and not in the next progress call, which may be long in coming. */
@@ -54,12 +56,19 @@ void endpoint_run(struct endpoint *endpoint)
         return;
     }
     send_flush(endpoint);
+    atomic_requester_run(endpoint);
+    rdma_flush(endpoint);
     if (send_has_queued(endpoint))
         endpoint_connect(endpoint, false);
-    rdma_flush(endpoint);
     if (outage_follow_atomic(endpoint))
         path_search_restart(endpoint);
     disconnect_run(endpoint);
+}
+
+void endpoint_close_atomic_qps(struct endpoint *endpoint, const struct adapter *adapter)
+{
+    atomic_requester_close(endpoint, adapter);
+    atomic_responder_close(endpoint, adapter);
 }
 
 static void empty_parts(struct endpoint *endpoint)
@@ -83,6 +92,7 @@ void endpoint_destroy(struct endpoint *endpoint)
 static bool tear_down(struct endpoint *endpoint)
 {
     repair_close_all(endpoint);
+    endpoint_close_atomic_qps(endpoint, NULL);
     endpoint_report_failure(endpoint);
     if (conn_set_of(endpoint)->draining > 0)
         return false;

@@ -12,7 +12,9 @@ struct engine {
     bool in_progress;
     int calls_before_sweep; /* that may return at once with a message from a ring */
     async_id tick_timer;
-    uint64_t xrc_stalls_due_at;
+    uint64_t steps_due_at; /* the next of the slower periodic steps */
+    unsigned step;
+    bool has_seen_windows;
 
     struct ring_set rings;
     struct device_set devices;
@@ -49,7 +51,9 @@ void engine_handle_event(void *argument, const struct async_event *event);
 /* endpoint_run.c: an endpoint's turn from the run queue, and from the tick, which may free it. */
 void endpoint_run(struct endpoint *endpoint);
 void endpoint_tick(struct endpoint *endpoint);
-/* Its connections are destroyed already. */
+/* Those on that adapter, or all if it is NULL. */
+void endpoint_close_atomic_qps(struct endpoint *endpoint, const struct adapter *adapter);
+/* Its QPs are destroyed already. */
 void endpoint_destroy(struct endpoint *endpoint);
 
 /* control.c: the stream's next message, of any kind. A ring's reader has cleared `trailer->kind`.

@@ -6,6 +6,7 @@
 #include "btl/engine/engine.h"
 #include "btl/message/send.h"
 #include "btl/peer/schedule.h"
+#include "btl/rma/atomic_requester.h"
 #include "common/barrier.h"
 
 enum { POLL_BATCH = 16, BUSY_CALLS_PER_SWEEP = 16 };
@@ -163,6 +164,14 @@ static void handle_send(struct conn *conn, const struct ibv_wc *wc)
         endpoint_schedule(conn->endpoint);
 }
 
+static NOINLINE void handle_other_qp(struct adapter *adapter, const struct ibv_wc *wc)
+{
+    if (wr_id_type(wc->wr_id) == WR_ATOMIC)
+        atomic_requester_complete(adapter->transport, wc);
+    else
+        ud_complete(adapter, wc);
+}
+
 static NOINLINE int handle_cqes(struct adapter *adapter, const struct ibv_wc *wcs, int count)
 {
     if (count < 0)
@@ -173,7 +182,7 @@ static NOINLINE int handle_cqes(struct adapter *adapter, const struct ibv_wc *wc
         struct conn *conn = NULL;
 
         if (type >= WR_UD_SEND)
-            ud_complete(adapter, wc);
+            handle_other_qp(adapter, wc);
         else if (key && !(conn = idmap_find(&engine_of(adapter->transport)->conns.keys, key)))
             continue;
         else if (type == WR_RECV || !conn)

@@ -1,5 +1,6 @@
 /* The periodic work: ports, adapters, closed connections, and the endpoints that asked for a tick.
  */
+#include "btl/connect/keepalive.h"
 #include "btl/connect/repair.h"
 #include "btl/connect/xrc_stall.h"
 #include "btl/engine/engine.h"
@@ -27,8 +28,10 @@ static void close_failed_adapter(struct adapter *adapter)
 {
     FOR_EACH_RAIL_OF (rail, adapter)
         engine_query_rail(rail);
-    FOR_EACH_ENDPOINT (endpoint, adapter->transport)
+    FOR_EACH_ENDPOINT (endpoint, adapter->transport) {
         repair_lose_failed_conns(endpoint);
+        endpoint_close_atomic_qps(endpoint, adapter);
+    }
     repair_reap(adapter, true);
     engine_close_adapter(adapter);
 }
@@ -50,13 +53,27 @@ static int tick_adapter(struct adapter *adapter)
     return count;
 }
 
-static void check_xrc_stalls(struct engine *engine)
+static void take_slow_step(struct engine *engine)
 {
-    if (LIST_EMPTY(&engine->conns.xrc_send_qps) ||
-        transport_now(&engine->transport) < engine->xrc_stalls_due_at)
+    struct transport *transport = &engine->transport;
+    uint64_t now = transport_now(transport);
+
+    if (now < engine->steps_due_at)
         return;
-    engine->xrc_stalls_due_at = transport_now(&engine->transport) + XRC_STALL_INTERVAL;
-    xrc_stalls_check(&engine->transport);
+    engine->steps_due_at = now + KEEPALIVE_STEP;
+    keepalive_step(transport, ++engine->step);
+    if (engine->step % (XRC_STALL_INTERVAL / KEEPALIVE_STEP) == 0)
+        xrc_stalls_check(transport);
+}
+
+/* After the first window is opened, each endpoint's turn sets up its QPs for atomics. */
+static void notice_windows(struct engine *engine)
+{
+    if (engine->has_seen_windows || !engine->devices.has_windows)
+        return;
+    engine->has_seen_windows = true;
+    FOR_EACH_ENDPOINT (endpoint, &engine->transport)
+        endpoint_schedule(endpoint);
 }
 
 int transport_tick(struct engine *engine)
@@ -71,7 +88,8 @@ int transport_tick(struct engine *engine)
         tick_rail(rail);
     FOR_EACH_ADAPTER (adapter, transport)
         count += tick_adapter(adapter);
-    check_xrc_stalls(engine);
+    take_slow_step(engine);
+    notice_windows(engine);
     path_search_resume(transport, ROUNDS_IN_ANY_CASE);
     schedule_begin_tick(transport, &due);
     for (struct endpoint *endpoint; (endpoint = schedule_take_due(&due));)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "btl/connect/ack_timeout.h"
+#include "btl/connect/keepalive.h"
 #include "btl/connect/outage.h"
 #include "btl/connect/rdmacm/rdmacm.h"
 #include "btl/connect/repair.h"
@@ -13,6 +14,7 @@
 #include "btl/message/reassembly.h"
 #include "btl/message/send.h"
 #include "btl/peer/peer_table.h"
+#include "btl/rma/atomic_qp.h"
 
 static const size_t part_sizes[PART_COUNT] = {
     [PART_CONNS] = sizeof(struct conn_set),
@@ -21,11 +23,13 @@ static const size_t part_sizes[PART_COUNT] = {
     [PART_REASSEMBLY] = sizeof(struct reassembly),
     [PART_DISCONNECT] = sizeof(struct disconnect),
     [PART_TRANSFERS] = sizeof(struct transfer_queues),
+    [PART_ATOMIC_QPS] = sizeof(struct atomic_qps),
     [PART_RAIL_PAIRS] = sizeof(struct rail_pair_list),
     [PART_REPAIR] = sizeof(struct repair),
     [PART_PATH_SEARCH] = sizeof(struct path_search),
     [PART_ACK_TIMEOUT] = sizeof(struct spurious_timeouts),
     [PART_OUTAGE] = sizeof(struct outage),
+    [PART_KEEPALIVE] = sizeof(struct keepalive),
     [PART_AH_CACHE] = sizeof(struct ah_list),
 };
 
@@ -126,12 +130,14 @@ size_t transport_close(struct transport *transport)
     struct engine *engine = engine_of(transport);
 
     ASSERT(!engine->in_progress);
-    FOR_EACH_ENDPOINT (endpoint, transport)
+    FOR_EACH_ENDPOINT (endpoint, transport) {
         repair_close_all(endpoint);
+        endpoint_close_atomic_qps(endpoint, NULL);
+    }
     FOR_EACH_ADAPTER (adapter, transport)
         repair_reap(adapter, true);
-    while (!LIST_EMPTY(&engine->peers.all))
-        endpoint_destroy(LIST_FIRST(&engine->peers.all));
+    while (!TAILQ_EMPTY(&engine->peers.all))
+        endpoint_destroy(TAILQ_FIRST(&engine->peers.all));
     regions_close_retired(transport);
     FOR_EACH_ADAPTER (adapter, transport)
         engine_close_adapter(adapter);

@@ -42,6 +42,15 @@ void endpoint_give_up(struct endpoint *endpoint, const char *format, ...)
     endpoint_enter(endpoint, ENDPOINT_DEAD);
 }
 
+void endpoint_give_up_on_status(struct endpoint *endpoint, const char *rail,
+                                enum ibv_wc_status status)
+{
+    endpoint_give_up(endpoint,
+                     "a request on %s failed with \"%s\", which no retry can mend. A buffer "
+                     "was freed or a window overrun while in use, or this is a bug of ours.",
+                     rail, ibv_wc_status_str(status));
+}
+
 void endpoint_report_failure(struct endpoint *endpoint)
 {
     const struct transport_client *client = &endpoint->transport->client;

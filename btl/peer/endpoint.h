@@ -28,7 +28,7 @@ struct endpoint {
     bool is_runnable, is_on_tick_list;
     char *failure_reason;
     STAILQ_ENTRY(endpoint) runnable_entry, tick_entry;
-    LIST_ENTRY(endpoint) entry;
+    TAILQ_ENTRY(endpoint) entry;
 };
 
 enum endpoint_part {
@@ -38,11 +38,13 @@ enum endpoint_part {
     PART_REASSEMBLY,
     PART_DISCONNECT,
     PART_TRANSFERS,
+    PART_ATOMIC_QPS,
     PART_RAIL_PAIRS,
     PART_REPAIR,
     PART_PATH_SEARCH,
     PART_ACK_TIMEOUT,
     PART_OUTAGE,
+    PART_KEEPALIVE,
     PART_AH_CACHE,
     PART_COUNT,
 };
@@ -59,7 +61,8 @@ struct peer_table {
     struct part_layout {
         uint32_t offset, size;
     } parts[PART_COUNT];
-    LIST_HEAD(, endpoint) all;
+    TAILQ_HEAD(, endpoint) all;
+    unsigned count;
     void *by_name;
     struct pool pool;
 };
@@ -70,8 +73,8 @@ static inline struct peer_table *peers_of(const struct transport *transport)
 }
 
 #define FOR_EACH_ENDPOINT(each, transport)                                                         \
-    for (struct endpoint * (each) = LIST_FIRST(&peers_of(transport)->all); (each);                 \
-         (each) = LIST_NEXT((each), entry))
+    for (struct endpoint * (each) = TAILQ_FIRST(&peers_of(transport)->all); (each);                \
+         (each) = TAILQ_NEXT((each), entry))
 
 static inline void *endpoint_part(const struct endpoint *endpoint, enum endpoint_part part)
 {
@@ -95,6 +98,9 @@ void endpoint_enter(struct endpoint *endpoint, enum endpoint_state state);
 void endpoint_reopen(struct endpoint *endpoint);
 /* For what no repair can mend. The next tick tells the client, with both ends named. */
 void endpoint_give_up(struct endpoint *endpoint, const char *format, ...) PRINTF_LIKE(2);
+/* The same, for a WR that failed on that rail. */
+void endpoint_give_up_on_status(struct endpoint *endpoint, const char *rail,
+                                enum ibv_wc_status status);
 /* Calls the client's `fail`, if that is still owed. */
 void endpoint_report_failure(struct endpoint *endpoint);
 

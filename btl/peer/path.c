@@ -55,12 +55,19 @@ unsigned paths_from(const struct endpoint *endpoint, unsigned local_rail,
     return count;
 }
 
-static unsigned prefix_length(const struct rail_address *rail, const union ibv_gid *gid)
+static const struct gid *find_gid(const struct rail_address *rail, const union ibv_gid *value)
 {
     for (unsigned i = 0; i < rail->gid_count; i++)
-        if (memcmp(&rail->gids[i].value, gid, sizeof *gid) == 0)
-            return rail->gids[i].prefix_length;
-    return 128;
+        if (memcmp(rail->gids[i].value.raw, value->raw, sizeof value->raw) == 0)
+            return &rail->gids[i];
+    return NULL;
+}
+
+static unsigned prefix_length(const struct rail_address *rail, const union ibv_gid *value)
+{
+    const struct gid *gid = find_gid(rail, value);
+
+    return gid ? gid->prefix_length : 128;
 }
 
 bool path_in_one_subnet(const struct endpoint *endpoint, const struct path *path)
@@ -130,6 +137,13 @@ bool path_equal(const struct path *path, const struct path *other)
            memcmp(path->remote_gid.raw, other->remote_gid.raw, sizeof(union ibv_gid)) == 0;
 }
 
+bool path_is_at(const struct endpoint *endpoint, const struct path *path,
+                const struct ibv_ah_attr *actual)
+{
+    return actual->port_num == rail_at(endpoint->transport, path->local_rail)->number &&
+           actual->dlid == path_remote(endpoint, path)->lid + path->lid_offset;
+}
+
 bool path_is_usable(const struct endpoint *endpoint, const struct path *path)
 {
     const struct device_set *devices = devices_of(endpoint->transport);
@@ -139,6 +153,13 @@ bool path_is_usable(const struct endpoint *endpoint, const struct path *path)
            path->remote_rail < endpoint->address->rail_count && rail_works(rail) &&
            path->lid_offset < 1 << path_local(endpoint, path)->lmc &&
            port_find_gid(&rail->port, &path->local_gid, path->gid_kind);
+}
+
+bool path_is_disowned(const struct endpoint *endpoint, const struct path *path)
+{
+    const struct rail_address *remote = path_remote(endpoint, path);
+
+    return (remote->flags & RAIL_WORKS) && !find_gid(remote, &path->remote_gid);
 }
 
 bool path_has_moved(const struct path *path, const struct rail *rail, const struct port *before)

@@ -38,10 +38,15 @@ const char *path_drawback(const struct endpoint *endpoint, const struct path *pa
 const char *path_describe(const struct endpoint *endpoint, const struct path *path,
                           char text[PATH_TEXT_SIZE]);
 bool path_equal(const struct path *path, const struct path *other);
+/* Whether a QP that reports this address runs on the InfiniBand path. */
+bool path_is_at(const struct endpoint *endpoint, const struct path *path,
+                const struct ibv_ah_attr *actual);
 bool path_in_one_subnet(const struct endpoint *endpoint, const struct path *path);
 bool path_is_near(const struct endpoint *endpoint, const struct path *path);
 /* Both rails exist, and ours works and has the path's GID. Safe for a path that a peer sent. */
 bool path_is_usable(const struct endpoint *endpoint, const struct path *path);
+/* Whether the peer's port works, and no longer has the path's GID. */
+bool path_is_disowned(const struct endpoint *endpoint, const struct path *path);
 /* Whether what was set up for `path` when its local port was `before` now points elsewhere. */
 bool path_has_moved(const struct path *path, const struct rail *rail, const struct port *before);
 

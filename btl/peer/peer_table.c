@@ -39,6 +39,7 @@ void peer_table_init(struct peer_table *table, const size_t part_sizes[PART_COUN
     while (used[areas] > 0)
         areas++;
     pool_init(&table->pool, ENDPOINT_STRIDE, areas);
+    TAILQ_INIT(&table->all);
     STAILQ_INIT(&table->runnable);
     STAILQ_INIT(&table->tick_list);
 }
@@ -113,7 +114,8 @@ struct endpoint *peer_table_add(struct transport *transport, uint64_t name)
     *endpoint = (struct endpoint){{endpoint, name}, transport, .address = address};
     if (!tsearch(endpoint, &table->by_name, compare_names))
         goto put_endpoint;
-    LIST_INSERT_HEAD(&table->all, endpoint, entry);
+    TAILQ_INSERT_TAIL(&table->all, endpoint, entry);
+    table->count++;
     endpoint_zero_parts(endpoint);
     return endpoint;
 
@@ -129,10 +131,22 @@ void peer_table_remove(struct endpoint *endpoint)
     struct peer_table *table = peers_of(endpoint->transport);
 
     tdelete(endpoint, &table->by_name, compare_names);
-    LIST_REMOVE(endpoint, entry);
+    TAILQ_REMOVE(&table->all, endpoint, entry);
+    table->count--;
     free(endpoint->address);
     free(endpoint->failure_reason);
     pool_put(&table->pool, endpoint);
+}
+
+struct endpoint *peer_table_rotate(struct transport *transport)
+{
+    struct peer_table *table = peers_of(transport);
+    struct endpoint *endpoint = TAILQ_FIRST(&table->all);
+
+    ASSERT(endpoint);
+    TAILQ_REMOVE(&table->all, endpoint, entry);
+    TAILQ_INSERT_TAIL(&table->all, endpoint, entry);
+    return endpoint;
 }
 
 void endpoint_hold(struct endpoint *endpoint)

@@ -16,6 +16,8 @@ struct endpoint *peer_table_find(struct transport *transport, uint64_t name);
 struct endpoint *peer_table_add(struct transport *transport, uint64_t name);
 /* The owners of the parts have emptied them. */
 void peer_table_remove(struct endpoint *endpoint);
+/* Gives each endpoint in turn. Not inside FOR_EACH_ENDPOINT, since it changes the order. */
+struct endpoint *peer_table_rotate(struct transport *transport);
 void endpoint_zero_parts(struct endpoint *endpoint);
 /* endpoint_release undoes this. */
 void endpoint_hold(struct endpoint *endpoint);

@@ -2,7 +2,7 @@
 
 #include "btl/message/stream.h"
 #include "btl/peer/path.h"
-#include "btl/peer/schedule.h"
+#include "btl/rma/atomic_requester.h"
 #include "btl/rma/emulate.h"
 
 enum {
@@ -65,17 +65,6 @@ static bool has_room(const struct conn *conn)
            (conn_free_slots(conn) > 1 || !can_be_overtaken(conn));
 }
 
-static bool can_post(struct conn *conn)
-{
-    const struct adapter *adapter = conn->adapter;
-
-    if (adapter->transport->layers.transfers->frags_on_adapter[adapter->index] < adapter->max_frags)
-        return has_room(conn);
-    /* Other peers' CQEs will make room, and they do not schedule this endpoint. */
-    endpoint_request_tick(conn->endpoint);
-    return false;
-}
-
 static struct wr_remote remote_of(const struct conn *conn, const struct rdma_frag *frag)
 {
     return (struct wr_remote){frag->transfer->remote + frag->offset,
@@ -93,7 +82,8 @@ static void post_data(struct conn *conn, struct rdma_frag *frag)
     if (transfer->kind == TRANSFER_GET) {
         transport_count(conn->adapter->transport, COUNTER_GETS);
         conn_post_rdma(conn, IBV_WR_RDMA_READ, local, remote, IBV_SEND_SIGNALED);
-        transfers_add_posted(conn, frag, conn->last_posted);
+        frag->position = conn->last_posted;
+        transfers_add_posted(&conn->rdma, conn->adapter, frag);
         return;
     }
     transport_count(conn->adapter->transport, COUNTER_PUTS);
@@ -102,7 +92,8 @@ static void post_data(struct conn *conn, struct rdma_frag *frag)
     if (can_be_overtaken(conn))
         conn_post_flush_read(conn,
                              (struct wr_remote){remote.address + frag->length - 1, remote.rkey});
-    transfers_add_posted(conn, frag, conn_flush_writes(conn));
+    frag->position = conn_flush_writes(conn);
+    transfers_add_posted(&conn->rdma, conn->adapter, frag);
 }
 
 struct stripe {
@@ -165,53 +156,13 @@ static bool move_data(struct endpoint *endpoint, const struct transfer *transfer
         most = MIN(most, align_up(MAX(share, 1), STRIPE_ALIGNMENT));
     }
 
-    struct rdma_frag *frag = can_post(stripe.conn) ? transfers_take_frag(endpoint, most) : NULL;
+    struct rdma_frag *frag =
+        transfers_have_room_on(endpoint, stripe.conn->adapter) && has_room(stripe.conn)
+            ? transfers_take_frag(endpoint, most)
+            : NULL;
     if (frag)
         post_data(stripe.conn, frag);
     return frag;
-}
-
-/* Whether the connection can post an atomic now. If it never can, the peer is given up. */
-static bool can_issue_atomics(struct conn *conn)
-{
-    enum atomic_support support = atomic_support_of(conn->adapter);
-
-    if (support == ATOMIC_SUPPORT_NONE || conn->max_reads == 0)
-        endpoint_give_up(conn->endpoint,
-                         "the peer serves atomics in hardware, and %s cannot issue them. Set "
-                         "btl_verbs_atomics=messages for the whole job.",
-                         rail_name(conn->rail));
-    else if (support == ATOMIC_SUPPORT_UNKNOWN)
-        endpoint_request_tick(conn->endpoint);
-    return support != ATOMIC_SUPPORT_UNKNOWN && !endpoint_is_over(conn->endpoint);
-}
-
-static bool post_hardware_atomic(struct conn *conn)
-{
-    struct endpoint *endpoint = conn->endpoint;
-    struct transport *transport = endpoint->transport;
-
-    if (!can_issue_atomics(conn) || !can_post(conn))
-        return false;
-
-    struct send_buffer *result = buffer_get(transport, &devices_of(transport)->small_buffers);
-    if (!result) {
-        endpoint_request_tick(endpoint);
-        return false;
-    }
-
-    struct rdma_frag *frag = transfers_take_frag(endpoint, SIZE_MAX);
-    const struct transfer *transfer = frag->transfer;
-    bool adds = transfer->kind == TRANSFER_FETCH_ADD;
-    const struct wr_atomic atomic = {
-        adds ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP, remote_of(conn, frag),
-        adds ? transfer->operand : transfer->compare, transfer->operand};
-    frag->result = result;
-    transport_count(transport, COUNTER_ATOMICS);
-    conn_post_atomic(conn, region_sge(result->region, conn->adapter, result->data, frag->length),
-                     &atomic);
-    transfers_add_posted(conn, frag, conn->last_posted);
-    return true;
 }
 
 /* An adapter's atomics are atomic only among themselves, so the target's choice binds everyone. */
@@ -228,7 +179,7 @@ static bool do_atomic(struct endpoint *endpoint, const struct transfer *transfer
             continue;
         transfers_note_blocked(endpoint, 0);
         /* The adapter was reopened, so every origin's rkey is stale and all use messages. */
-        return has_fresh_key(conn, transfer) ? post_hardware_atomic(conn)
+        return has_fresh_key(conn, transfer) ? atomic_requester_post(conn)
                                              : emulate_request(endpoint);
     }
     transfers_note_blocked(endpoint, adapter);
@@ -245,4 +196,11 @@ void rdma_flush(struct endpoint *endpoint)
         if (!(transfer_is_atomic(frag->transfer) ? do_atomic(endpoint, frag->transfer)
                                                  : move_data(endpoint, frag->transfer)))
             return;
+}
+
+unsigned rdma_blocked_on(const struct endpoint *endpoint)
+{
+    unsigned adapter = transfers_of(endpoint)->blocked_on_adapter;
+
+    return adapter ? adapter : atomic_requester_blocked_on(endpoint);
 }

@@ -9,5 +9,7 @@ enum { STRIPE_FROM = 128 * KIB };
 
 /* Posts the fragments that wait, in order, as far as there is room. */
 void rdma_flush(struct endpoint *endpoint);
+/* The index plus one of the peer's adapter that an atomic waits for a path to, or 0. */
+unsigned rdma_blocked_on(const struct endpoint *endpoint);
 
 #endif

@@ -9,11 +9,12 @@ void transfer_set_init(struct transfer_set *set)
 {
     STAILQ_INIT(&set->finished);
     pool_init(&set->frag_pool, sizeof(struct rdma_frag), 1);
+    idmap_init(&set->requester_keys, UINT32_MAX);
 }
 
 size_t transfer_set_fini(struct transfer_set *set)
 {
-    return pool_fini(&set->frag_pool);
+    return pool_fini(&set->frag_pool) + idmap_fini(&set->requester_keys);
 }
 
 void transfers_init(struct endpoint *endpoint)
@@ -110,36 +111,57 @@ void transfers_finish_frag(struct transport *transport, struct rdma_frag *frag, 
     pool_put(frag_pool(transport), frag);
 }
 
-void transfers_add_posted(struct conn *conn, struct rdma_frag *frag, uint32_t position)
+bool transfers_have_room_on(struct endpoint *endpoint, const struct adapter *adapter)
 {
-    frag->position = position;
-    STAILQ_INSERT_TAIL(&conn->rdma.frags, frag, entry);
-    conn->rdma.count++;
-    conn->rdma.bytes += frag->length;
-    conn->adapter->transport->layers.transfers->frags_on_adapter[conn->adapter->index]++;
+    if (endpoint->transport->layers.transfers->frags_on_adapter[adapter->index] <
+        adapter->max_frags)
+        return true;
+    /* Other peers' CQEs will make room, and they do not schedule this endpoint. */
+    endpoint_request_tick(endpoint);
+    return false;
 }
 
-static struct rdma_frag *take_oldest(struct conn *conn)
+static void count_on_adapter(const struct adapter *adapter, int change)
 {
-    struct rdma_frag *frag = STAILQ_FIRST(&conn->rdma.frags);
+    adapter->transport->layers.transfers->frags_on_adapter[adapter->index] += change;
+}
 
-    STAILQ_REMOVE_HEAD(&conn->rdma.frags, entry);
-    conn->rdma.count--;
-    conn->rdma.bytes -= frag->length;
-    conn->adapter->transport->layers.transfers->frags_on_adapter[conn->adapter->index]--;
+void transfers_add_posted(struct rdma_queue *queue, struct adapter *adapter, struct rdma_frag *frag)
+{
+    frag->adapter = adapter;
+    STAILQ_INSERT_TAIL(&queue->frags, frag, entry);
+    queue->count++;
+    queue->bytes += frag->length;
+    count_on_adapter(adapter, +1);
+}
+
+static struct rdma_frag *take_oldest(struct rdma_queue *queue)
+{
+    struct rdma_frag *frag = STAILQ_FIRST(&queue->frags);
+
+    ASSERT(frag);
+    STAILQ_REMOVE_HEAD(&queue->frags, entry);
+    queue->count--;
+    queue->bytes -= frag->length;
+    count_on_adapter(frag->adapter, -1);
     if (frag->result)
         buffer_put(frag->result);
     frag->result = NULL;
     return frag;
 }
 
+void transfers_finish_oldest(struct rdma_queue *queue)
+{
+    struct rdma_frag *frag = take_oldest(queue);
+
+    transfers_finish_frag(frag->adapter->transport, frag, 0);
+}
+
 void transfers_complete(struct conn *conn)
 {
-    for (const struct rdma_frag *frag;
-         (frag = STAILQ_FIRST(&conn->rdma.frags)) && conn_has_completed(conn, frag->position);) {
-        if (frag->result)
-            atomic_copy_result(conn->adapter, frag->result->data, frag->transfer->local);
-        transfers_finish_frag(conn->adapter->transport, take_oldest(conn), 0);
+    while (conn->rdma.count > 0 &&
+           conn_has_completed(conn, STAILQ_FIRST(&conn->rdma.frags)->position)) {
+        transfers_finish_oldest(&conn->rdma);
         conn_note_rdma_success(conn);
     }
 }
@@ -163,19 +185,13 @@ void transfers_finish_asked(struct endpoint *endpoint)
     transfers_finish_frag(endpoint->transport, frag, 0);
 }
 
-void transfers_take_back(struct conn *conn)
+void transfers_take_back(struct endpoint *endpoint, struct rdma_queue *queue)
 {
-    struct endpoint *endpoint = conn->endpoint;
+    while (queue->count > 0) {
+        struct rdma_frag *frag = take_oldest(queue);
 
-    while (conn->rdma.count > 0) {
-        struct rdma_frag *frag = take_oldest(conn);
-
-        if (transfer_is_atomic(frag->transfer))
-            endpoint_give_up(endpoint,
-                             "a hardware atomic was in flight when the connection on %s failed, "
-                             "and nothing can tell whether it took effect. With "
-                             "btl_verbs_atomics=messages, atomics survive this.",
-                             rail_name(conn->rail));
+        /* An atomic is never replayed: it comes here only to be failed or discarded. */
+        ASSERT(!transfer_is_atomic(frag->transfer) || endpoint_is_over(endpoint));
         STAILQ_INSERT_TAIL(&transfers_of(endpoint)->awaiting_stop, frag, entry);
         transport_count(endpoint->transport, COUNTER_REPLAYED);
     }

@@ -1,6 +1,6 @@
 /*
  * The life of puts, gets and atomics. A transfer is cut into fragments, each of which waits, is
- * posted by rdma.c or sent as a message by emulate.c, and is replayed after a fault.
+ * posted by rdma.c or atomic_requester.c or sent by emulate.c, and is replayed after a fault.
  */
 #ifndef BTL_RMA_TRANSFER_H
 #define BTL_RMA_TRANSFER_H
@@ -11,6 +11,7 @@ struct rdma_frag {
     STAILQ_ENTRY(rdma_frag) entry;
     struct transfer *transfer;
     size_t offset, length;
+    struct adapter *adapter;    /* that it is posted on */
     struct send_buffer *result; /* of a hardware atomic, so that `local` need not be pinned */
     uint32_t position;          /* in its connection's send queue */
 };
@@ -19,6 +20,9 @@ struct transfer_set {
     STAILQ_HEAD(, transfer) finished;
     unsigned frags_on_adapter[MAX_RAILS];
     struct pool frag_pool;
+    /* Only atomic_requester.c writes these two. */
+    uint64_t resume_at;
+    struct idmap requester_keys;
 };
 
 /* An endpoint's part: the fragments that are on no connection. */
@@ -48,7 +52,7 @@ static inline bool transfer_is_atomic(const struct transfer *transfer)
 }
 
 void transfer_set_init(struct transfer_set *set);
-/* Returns how many fragments leaked. */
+/* Returns how many fragments and keys leaked. */
 size_t transfer_set_fini(struct transfer_set *set);
 void transfers_init(struct endpoint *endpoint);
 
@@ -59,16 +63,19 @@ struct rdma_frag *transfers_take_frag(struct endpoint *endpoint, size_t most);
 void transfers_note_blocked(struct endpoint *endpoint, unsigned adapter_plus_one);
 void transfers_finish_frag(struct transport *transport, struct rdma_frag *frag, int error);
 
-/* A fragment has been posted on the connection, and is done when `position` has completed. */
-void transfers_add_posted(struct conn *conn, struct rdma_frag *frag, uint32_t position);
+/* Whether the adapter's CQ has room for another fragment's CQEs. If not, a tick is requested. */
+bool transfers_have_room_on(struct endpoint *endpoint, const struct adapter *adapter);
+void transfers_add_posted(struct rdma_queue *queue, struct adapter *adapter,
+                          struct rdma_frag *frag);
+void transfers_finish_oldest(struct rdma_queue *queue);
 /* After a send CQE on the connection. */
 void transfers_complete(struct conn *conn);
 /* A fragment has gone as a message. The replies finish the oldest first. */
 void transfers_add_asked(struct endpoint *endpoint, struct rdma_frag *frag);
 void transfers_finish_asked(struct endpoint *endpoint);
 
-/* The connection is about to be destroyed. What it has not finished waits for transfers_replay. */
-void transfers_take_back(struct conn *conn);
+/* The QP is stopped. What it has not finished waits for transfers_replay. */
+void transfers_take_back(struct endpoint *endpoint, struct rdma_queue *queue);
 void transfers_replay(struct endpoint *endpoint);
 /* Both end what is left, with the callbacks or without them. */
 void transfers_fail(struct endpoint *endpoint);

@@ -144,6 +144,18 @@ static void code_packet(struct codec *codec, struct packet *packet)
         code_conn_params(codec, &packet->params);
 }
 
+static void code_atomic_qp(struct codec *codec, struct atomic_qp_params *params)
+{
+    CODEC_FIELD(codec, params->epoch);
+    CODEC_FIELD_BETWEEN(codec, params->qpn, 0, LARGEST_24_BITS);
+    CODEC_FIELD_BETWEEN(codec, params->psn, 0, LARGEST_24_BITS);
+    CODEC_FIELD_BETWEEN(codec, params->mtu, IBV_MTU_256, IBV_MTU_4096);
+    CODEC_FIELD_BETWEEN(codec, params->depth, 1, UINT8_MAX);
+    CODEC_FIELD_BETWEEN(codec, params->path_count, 1, ARRAY_LENGTH(params->paths));
+    for (unsigned i = 0; i < params->path_count; i++)
+        code_path(codec, &params->paths[i]);
+}
+
 static void code_control(struct codec *codec, struct control *control)
 {
     switch (control->type) {
@@ -194,6 +206,14 @@ static void code_control(struct codec *codec, struct control *control)
     case CONTROL_REPLY:
         CODEC_FIELD(codec, control->reply.value);
         CODEC_FIELD_BETWEEN(codec, control->reply.refused, 0, 1);
+        break;
+    case CONTROL_ATOMIC_QP_REQUEST:
+    case CONTROL_ATOMIC_QP_ACCEPT:
+        code_atomic_qp(codec, &control->atomic_qp);
+        break;
+    case CONTROL_ATOMIC_QP_CHECK:
+    case CONTROL_ATOMIC_QP_LOST:
+        CODEC_FIELD(codec, control->atomic_qp.epoch);
         break;
     default:
         codec->failed = true;

@@ -75,6 +75,7 @@ enum rail_flag {
     RAIL_MIGRATES = 8,
     RAIL_RDMACM = 16,
     RAIL_XRC = 32,
+    RAIL_SERVES_ATOMICS = 64,
 };
 
 struct rail_address {
@@ -158,6 +159,17 @@ enum control_type {
     CONTROL_COMPARE_SWAP,
     CONTROL_REPLY,
     CONTROL_XRC_STOP,
+    CONTROL_ATOMIC_QP_REQUEST,
+    CONTROL_ATOMIC_QP_ACCEPT,
+    CONTROL_ATOMIC_QP_CHECK,
+    CONTROL_ATOMIC_QP_LOST,
+};
+
+/* One end of the QPs for atomics. CHECK and LOST have only the epoch. */
+struct atomic_qp_params {
+    uint32_t epoch, qpn, psn;
+    uint8_t mtu, depth, path_count;
+    struct path paths[2];
 };
 
 struct control {
@@ -191,6 +203,7 @@ struct control {
             uint8_t refused;
             uint64_t value;
         } reply;
+        struct atomic_qp_params atomic_qp;
     };
     /* What follows the fields of a PUT or a REPLY. */
     const void *data;

@@ -20,7 +20,7 @@ def text(value: bytes) -> bytes:
     return struct.pack(">I", len(value)) + value
 
 
-def hello(name: bytes = b"mock", wire_version: int = 1) -> bytes:
+def hello(name: bytes = b"mock", wire_version: int = 2) -> bytes:
     port = text(b"mock0:1") + text(b"active") + struct.pack(">4I", 0, 4096, 0xffff, 0)
     return frame(HELLO, struct.pack(">II", 1, wire_version) + text(name) +
                  struct.pack(">QI", 0, 1) + port)

@@ -64,7 +64,7 @@ static void address_returns_late(struct softib_port where, bool begin)
 static void fail_object(struct softib_port where, bool begin, enum softib_victim victim)
 {
     if (begin)
-        softib_fail_object(where.host, where.adapter, victim, where.port - 1);
+        softib_fail_object(where.host, where.adapter, victim, where.port - 1 + softib_steps() % 3);
 }
 
 static void queue_pair_error(struct softib_port where, bool begin)
@@ -100,6 +100,16 @@ static void late_packet(struct softib_port where, bool begin)
         softib_fail_before_delivery(where);
 }
 
+static void requests_lost(struct softib_port where, bool begin)
+{
+    softib_set_loss(where, begin ? SOFTIB_LOSE_REQUESTS : SOFTIB_LOSE_NOTHING);
+}
+
+static void replies_lost(struct softib_port where, bool begin)
+{
+    softib_set_loss(where, begin ? SOFTIB_LOSE_REPLIES : SOFTIB_LOSE_NOTHING);
+}
+
 static void bad_datagrams(struct softib_port where UNUSED, bool begin)
 {
     softib_disturb_datagrams(begin * 40, begin * 30, begin * 30);
@@ -114,22 +124,24 @@ static void verbs_fail(struct softib_port where, bool begin)
 }
 
 const struct fault_kind fault_kinds[] = {
-    {"port down", port_down},
-    {"port down without an event", port_down_unannounced},
-    {"cable cut", cut_both_ways},
-    {"cable cut inward", cut_inward},
-    {"cable cut outward", cut_outward},
-    {"adapter lost", adapter_lost},
-    {"adapter lost without an event", adapter_lost_unannounced},
-    {"address changed", address_changed},
-    {"address returns late", address_returns_late},
-    {"queue pair error", queue_pair_error},
-    {"datagram queue pair error", datagram_error},
-    {"CQ error", cq_error},
-    {"SRQ error", srq_error},
-    {"delivered but failed", delivered_but_failed},
-    {"late packet", late_packet},
-    {"datagrams lost, repeated and reordered", bad_datagrams},
-    {"a verb fails", verbs_fail},
+    {"port down", port_down, false},
+    {"port down without an event", port_down_unannounced, false},
+    {"cable cut", cut_both_ways, false},
+    {"cable cut inward", cut_inward, false},
+    {"cable cut outward", cut_outward, false},
+    {"adapter lost", adapter_lost, true},
+    {"adapter lost without an event", adapter_lost_unannounced, true},
+    {"address changed", address_changed, true},
+    {"address returns late", address_returns_late, true},
+    {"queue pair error", queue_pair_error, true},
+    {"datagram queue pair error", datagram_error, false},
+    {"CQ error", cq_error, true},
+    {"SRQ error", srq_error, true},
+    {"delivered but failed", delivered_but_failed, false},
+    {"late packet", late_packet, false},
+    {"datagrams lost, repeated and reordered", bad_datagrams, false},
+    {"a verb fails", verbs_fail, false},
+    {"requests lost", requests_lost, false},
+    {"replies lost", replies_lost, false},
 };
 const unsigned fault_kind_count = ARRAY_LENGTH(fault_kinds);

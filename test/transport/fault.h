@@ -8,6 +8,8 @@ struct fault_kind {
     const char *name;
     /* Called to begin it, and again to end it. */
     void (*apply)(struct softib_port where, bool begin);
+    /* It can destroy a responder QP, or change an address that the responder replies to. */
+    bool may_lose_an_atomic;
 };
 
 extern const struct fault_kind fault_kinds[];

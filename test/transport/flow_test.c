@@ -277,7 +277,7 @@ static void atomics_are_right_on_every_kind_of_adapter(void **state UNUSED)
         softib_set_pkey(port_at(0, 0, 1), 0, cases[i].origin_pkey);
         simulation_start();
 
-        struct memory word = memory_open(&nodes[1], sizeof(uint64_t));
+        struct memory word = window_open(&nodes[1], sizeof(uint64_t));
         struct tracked_transfer atomic;
         for (uint64_t expected = 0, old = 99; expected < 3; expected++) {
             node_transfer(&nodes[0], 1, &atomic,

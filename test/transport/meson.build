@@ -13,7 +13,7 @@ simulation = declare_dependency(
   dependencies: simulation_dependencies,
 )
 
-foreach name : ['chaos', 'connect', 'departure', 'flow', 'locality', 'migration', 'repair', 'xrc']
+foreach name : ['atomics', 'chaos', 'connect', 'departure', 'flow', 'locality', 'migration', 'repair', 'xrc']
   program = executable(name + '_test', name + '_test.c', dependencies: simulation)
   test(name, program, suite: 'unit', timeout: 300)
 endforeach
@@ -36,6 +36,6 @@ test(
 sweep = executable('sweep', 'sweep.c', 'scenario.c', 'fault.c', dependencies: simulation)
 test('sweep-sample', sweep, args: ['pairs', '1500', '2'], suite: 'unit', timeout: 600)
 test('sweep-pairs', sweep, args: ['pairs', '10000'], suite: 'sweep', timeout: 900)
-foreach topology : ['0', '1', '2', '3', '4', '5', '6', '7', '8']
+foreach topology : ['0', '1', '2', '3', '4', '5', '6', '7', '8', '9']
   test('sweep-singles-' + topology, sweep, args: ['singles', topology], suite: 'sweep', timeout: 900)
 endforeach

@@ -100,9 +100,11 @@ static void transfers_in_flight_migrate_while_the_peer_is_outside_mpi(void **sta
     for (int host = 0; host < 2; host++) {
         connect_once(dual_port);
 
-        struct memory local = memory_open(&nodes[0], 100 * KIB), old = memory_open(&nodes[0], 8);
-        struct memory remote = memory_open(&nodes[1], 100 * KIB), word = memory_open(&nodes[1], 8);
+        struct memory local = memory_open(&nodes[0], 100 * KIB), old = window_open(&nodes[0], 8);
+        struct memory remote = memory_open(&nodes[1], 100 * KIB), word = window_open(&nodes[1], 8);
         struct tracked_transfer get, add;
+        /* Creating a window is collective, so both ranks are inside MPI for it. */
+        simulation_run_for(100 * MILLISECOND);
         nodes[1].is_asleep = true;
         fill_pattern(remote.data, 100 * KIB, 3);
         softib_set_port_up(port_at(host, 0, 1), false);

@@ -202,7 +202,7 @@ static void a_flapping_rail_is_held_down_unless_it_is_the_last(void **state UNUS
     simulation_end();
 }
 
-static void repeated_false_alarms_lengthen_the_timeout(void **state UNUSED)
+static void repeated_spurious_timeouts_lengthen_the_timeout(void **state UNUSED)
 {
     static const uint8_t timeouts[] = {15, 16, 16, 17, 17, 18, 18, 18, 18};
 
@@ -238,7 +238,7 @@ static void keys_of_a_reopened_adapter_are_never_used(void **state UNUSED)
     simulation_end();
 }
 
-static void a_put_is_replayed_only_after_the_target_has_fenced(void **state UNUSED)
+static void a_put_is_replayed_only_after_the_target_has_stopped_its_qp(void **state UNUSED)
 {
     simulation_connect(two_adapters);
 
@@ -254,79 +254,6 @@ static void a_put_is_replayed_only_after_the_target_has_fenced(void **state UNUS
     assert_int_equal(softib_release_late_packets(), 0);
     memory_close(&nodes[0], &local);
     memory_close(&nodes[1], &window);
-    simulation_end();
-}
-
-static void an_atomic_in_flight_is_loud_in_hardware_and_safe_by_message(void **state UNUSED)
-{
-    for (uint32_t mode = ATOMICS_HARDWARE; mode <= ATOMICS_MESSAGES; mode++) {
-        simulation_create((struct softib_config){0});
-        nodes[1].config.atomics = mode;
-        simulation_start();
-        simulation_exchange();
-
-        struct memory old = memory_open(&nodes[0], 8), word = memory_open(&nodes[1], 8);
-        struct tracked_transfer add;
-        simulation_run_for(SECOND);
-        softib_fail_after_delivery(port_at(0, 0, 1));
-        node_transfer(&nodes[0], 1, &add, TRANSFER_FETCH_ADD, &old, &word, 8);
-        RUN_UNTIL(add.completions, 5 * SECOND);
-        simulation_run_for(SECOND);
-        assert_int_equal(word.data[0], 1);
-        assert_int_equal(add.error != 0, mode == ATOMICS_HARDWARE);
-        assert_int_equal(strstr(nodes[0].failure, "btl_verbs_atomics=messages") != NULL,
-                         mode == ATOMICS_HARDWARE);
-        memory_close(&nodes[0], &old);
-        memory_close(&nodes[1], &word);
-        simulation_end();
-    }
-}
-
-/* The origin has one rail, and its stream leads to the target's second adapter. */
-static void start_atomic_beside_the_stream(struct tracked_transfer *add, struct memory *word)
-{
-    static uint64_t old;
-
-    simulation_create(two_adapters);
-    assert_null(parse_interfaces("softib0", &nodes[0].config.if_include));
-    nodes[1].config.atomics = ATOMICS_HARDWARE;
-    simulation_start();
-    *word = memory_open(&nodes[1], sizeof old);
-    softib_set_cable(port_at(1, 0, 1), SOFTIB_CUT_BOTH);
-    node_send(&nodes[0], 1, 8);
-    simulation_deliver(5 * SECOND);
-    node_transfer(&nodes[0], 1, add, TRANSFER_FETCH_ADD, &(struct memory){.data = (uint8_t *)&old},
-                  word, sizeof old);
-}
-
-static void a_hardware_atomic_waits_aloud_for_its_adapter(void **state UNUSED)
-{
-    struct tracked_transfer add;
-    struct memory word;
-
-    start_atomic_beside_the_stream(&add, &word);
-    simulation_run_for(60 * SECOND);
-    assert_int_equal(add.completions, 0);
-    assert_int_equal(node_count_notices(&nodes[0], "serves its atomics"), 1);
-    softib_set_cable(port_at(1, 0, 1), SOFTIB_MENDED);
-    RUN_UNTIL(add.completions, 5 * SECOND);
-    assert_int_equal(word.data[0], 1);
-    assert_int_equal(node_count_notices(&nodes[0], "resumed after"), 1);
-    memory_close(&nodes[1], &word);
-    simulation_end();
-}
-
-static void the_limit_for_a_peer_ends_the_wait_of_an_atomic(void **state UNUSED)
-{
-    struct tracked_transfer add;
-    struct memory word;
-
-    start_atomic_beside_the_stream(&add, &word);
-    nodes[0].transport->config.peer_timeout = 30;
-    RUN_UNTIL(add.completions, 35 * SECOND);
-    assert_int_equal(add.error, EHOSTUNREACH);
-    assert_non_null(strstr(nodes[0].failure, "btl_verbs_peer_timeout"));
-    memory_close(&nodes[1], &word);
     simulation_end();
 }
 
@@ -348,6 +275,49 @@ static void a_queue_pair_that_will_not_go_takes_its_adapter_along(void **state U
     simulation_end();
 }
 
+static void an_idle_connection_that_breaks_is_found_and_limited(void **state UNUSED)
+{
+    simulation_connect((struct softib_config){0});
+    nodes[0].transport->config.peer_timeout = 30;
+    nodes[1].is_asleep = true;
+    simulation_run_for(600 * SECOND);
+    assert_string_equal(nodes[0].notices, "");
+
+    softib_set_cable(port_at(1, 0, 1), SOFTIB_CUT_BOTH);
+    RUN_UNTIL(node_count_notices(&nodes[0], "waiting for a path") == 1, 15 * SECOND);
+    RUN_UNTIL(nodes[0].failure[0], 30 * SECOND);
+    assert_non_null(strstr(nodes[0].failure, "btl_verbs_peer_timeout"));
+    simulation_end();
+}
+
+static void a_receiver_finds_out_that_its_absent_sender_has_lost_a_message(void **state UNUSED)
+{
+    simulation_connect((struct softib_config){0});
+    softib_hold_late_packets(true);
+    softib_fail_before_delivery(port_at(1, 0, 1));
+    node_send(&nodes[1], 0, 8);
+    nodes[1].is_asleep = true;
+    RUN_UNTIL(node_count_notices(&nodes[0], "waiting for a path") == 1, 15 * SECOND);
+    nodes[1].is_asleep = false;
+    simulation_deliver(5 * SECOND);
+    simulation_end();
+}
+
+static void idle_peers_cost_one_wr_in_each_period(void **state UNUSED)
+{
+    simulation_connect((struct softib_config){.hosts = 9});
+    for (int peer = 2; peer < node_count; peer++)
+        node_send(&nodes[0], peer, 8);
+    simulation_run_for(20 * SECOND);
+    for (int peer = 1; peer < node_count; peer++)
+        nodes[peer].is_asleep = true;
+
+    uint64_t before = softib_stats().work_requests;
+    simulation_run_for(10 * KEEPALIVE_PERIOD);
+    assert_in_range(softib_stats().work_requests - before, 8 * 8, 8 * 10);
+    simulation_end();
+}
+
 static void a_storm_of_faults_makes_few_notices(void **state UNUSED)
 {
     simulation_connect((struct softib_config){0});
@@ -358,6 +328,72 @@ static void a_storm_of_faults_makes_few_notices(void **state UNUSED)
     assert_int_equal(node_counter(&nodes[0], COUNTER_REPAIRS), 100);
     assert_int_equal(node_count_notices(&nodes[0], "\n"), 12);
     assert_int_equal(node_count_notices(&nodes[0], "held back"), 1);
+    simulation_end();
+}
+
+enum { LOCK_LIMIT = 8 * MIB, SMALL_WINDOW = 256 * KIB, WINDOWS = LOCK_LIMIT / SMALL_WINDOW };
+
+/* Host 0's second adapter has no cable yet, so nothing is pinned on it. Returns the pinned windows.
+ */
+static unsigned fill_the_lock_limit(struct memory windows[WINDOWS], bool limit_binds)
+{
+    unsigned pinned = 0;
+
+    simulation_create(two_adapters);
+    softib_set_port_up(port_at(0, 1, 1), false);
+    simulation_start();
+    nodes[0].transport->memlock_limit = LOCK_LIMIT;
+    if (limit_binds)
+        softib_set_lock_limit(0, LOCK_LIMIT);
+    for (int i = 0; i < WINDOWS; i++) {
+        windows[i] = memory_open(&nodes[0], SMALL_WINDOW);
+        pinned += region_mr_count(windows[i].region);
+    }
+    return pinned;
+}
+
+static void close_windows_and_end(struct memory windows[WINDOWS])
+{
+    for (int i = 0; i < WINDOWS; i++)
+        memory_close(&nodes[0], &windows[i]);
+    simulation_end();
+}
+
+static void windows_leave_locked_memory_for_a_failover(void **state UNUSED)
+{
+    struct memory windows[WINDOWS];
+
+    assert_in_range(fill_the_lock_limit(windows, true), WINDOWS / 3, WINDOWS - 1);
+    softib_set_port_up(port_at(0, 1, 1), true);
+    softib_set_port_up(port_at(0, 0, 1), false);
+    simulation_exchange();
+    assert_true(node_rail_bytes(&nodes[0], 1) > 0);
+    close_windows_and_end(windows);
+}
+
+static void a_lock_limit_that_does_not_bind_keeps_no_reserve(void **state UNUSED)
+{
+    struct memory windows[WINDOWS];
+
+    assert_int_equal(fill_the_lock_limit(windows, false), WINDOWS);
+    close_windows_and_end(windows);
+}
+
+static void a_refused_post_changes_no_connection_under_its_caller(void **state UNUSED)
+{
+    simulation_connect(two_adapters);
+
+    const struct conn *conn = primary_conn_of(node_endpoint(&nodes[0], 1));
+    softib_fail_call(0, "ibv_post_send", 1, ENOMEM);
+    node_send(&nodes[0], 1, 8);
+    node_send(&nodes[0], 1, 8);
+    assert_ptr_equal(primary_conn_of(node_endpoint(&nodes[0], 1)), conn);
+    assert_true(conn->has_failed && conn->state == CONN_READY);
+    assert_int_equal(nodes[0].queued, 1);
+    assert_int_equal(node_counter(&nodes[0], COUNTER_REPAIRS), 0);
+    node_progress(&nodes[0]);
+    assert_int_equal(node_counter(&nodes[0], COUNTER_REPAIRS), 1);
+    simulation_deliver(SECOND);
     simulation_end();
 }
 
@@ -404,13 +440,16 @@ int main(void)
         cmocka_unit_test(a_rail_is_used_again_after_hours),
         cmocka_unit_test(on_ethernet_a_lost_queue_pair_is_destroyed_once_its_port_is_back),
         cmocka_unit_test(a_flapping_rail_is_held_down_unless_it_is_the_last),
-        cmocka_unit_test(repeated_false_alarms_lengthen_the_timeout),
+        cmocka_unit_test(repeated_spurious_timeouts_lengthen_the_timeout),
         cmocka_unit_test(keys_of_a_reopened_adapter_are_never_used),
-        cmocka_unit_test(a_put_is_replayed_only_after_the_target_has_fenced),
-        cmocka_unit_test(an_atomic_in_flight_is_loud_in_hardware_and_safe_by_message),
-        cmocka_unit_test(a_hardware_atomic_waits_aloud_for_its_adapter),
-        cmocka_unit_test(the_limit_for_a_peer_ends_the_wait_of_an_atomic),
+        cmocka_unit_test(a_put_is_replayed_only_after_the_target_has_stopped_its_qp),
         cmocka_unit_test(a_queue_pair_that_will_not_go_takes_its_adapter_along),
+        cmocka_unit_test(an_idle_connection_that_breaks_is_found_and_limited),
+        cmocka_unit_test(a_receiver_finds_out_that_its_absent_sender_has_lost_a_message),
+        cmocka_unit_test(idle_peers_cost_one_wr_in_each_period),
+        cmocka_unit_test(windows_leave_locked_memory_for_a_failover),
+        cmocka_unit_test(a_lock_limit_that_does_not_bind_keeps_no_reserve),
+        cmocka_unit_test(a_refused_post_changes_no_connection_under_its_caller),
         cmocka_unit_test(a_storm_of_faults_makes_few_notices),
         cmocka_unit_test(routine_and_unknown_events_change_nothing),
         cmocka_unit_test(a_partition_key_may_move_in_its_table),

@@ -15,6 +15,7 @@ const struct topology topologies[] = {
     {"tiny queues", {.profile = "tiny", .adapters = 2}, ATOMICS_MESSAGES, TRANSPORT_RC},
     {"XRC over two adapters", {.adapters = 2}, ATOMICS_MESSAGES, TRANSPORT_XRC},
     {"XRC with APM", {.ports = 2}, ATOMICS_HARDWARE, TRANSPORT_XRC},
+    {"one port, with default settings", {.adapters = 1}, ATOMICS_AUTO, TRANSPORT_AUTO},
 };
 const unsigned topology_count = ARRAY_LENGTH(topologies);
 
@@ -159,6 +160,14 @@ static void check_previous_stage(struct actor *actor)
         EXPECT(old_value == actor->stage - ADD - 1, "an atomic gave %" PRIu64, old_value);
 }
 
+static void break_primary_conn(struct node *node, int peer)
+{
+    const struct conn *conn = primary_conn_of(node_endpoint(node, peer));
+
+    if (conn)
+        softib_fail_qp(node->host, conn->adapter->index, conn->queue->qp->qp_num);
+}
+
 static void begin_stage(struct actor *actor)
 {
     struct actor *peer = actor->peer;
@@ -178,10 +187,7 @@ static void begin_stage(struct actor *actor)
         return;
     case BREAK_A_CONNECTION:
         if (actor->node->host == 0)
-            softib_fail_object(0, 0,
-                               actor->node->config.transport == TRANSPORT_XRC ? SOFTIB_XRC_SEND_QP
-                                                                              : SOFTIB_RC_QP,
-                               0);
+            break_primary_conn(actor->node, peer->node->host);
         break;
     case GET_UNPINNED:
         memset(actor->scratch.data, 0, UNPINNED);
@@ -271,7 +277,7 @@ static void set_up(const struct plan *plan)
                                 .source = memory_open(node, BULK),
                                 .target = memory_open(node, BULK),
                                 .scratch = memory_open(node, BULK),
-                                .counter = memory_open(node, sizeof(uint64_t)),
+                                .counter = window_open(node, sizeof(uint64_t)),
                                 .transfer.completions = 1};
         fill_pattern(actor->source.data, BULK, source_pattern(actor));
     }
@@ -279,13 +285,20 @@ static void set_up(const struct plan *plan)
     softib_set_step_hook(count_step, NULL);
 }
 
-/* The one loss that is allowed: loud, and only where the target chose hardware atomics. */
+static bool may_lose_an_atomic(const struct planned_fault *fault)
+{
+    return fault->step > 0 && fault_kinds[fault->kind].may_lose_an_atomic;
+}
+
+/* The one loss that is allowed: loud, of a hardware atomic, and where its path cannot come back. */
 static bool has_lost_an_atomic(void)
 {
     for (int i = 0; i < 2; i++) {
         if (!nodes[i].failure[0])
             continue;
-        EXPECT(nodes[i].config.atomics == ATOMICS_HARDWARE &&
+        EXPECT(nodes[i].config.atomics != ATOMICS_MESSAGES &&
+                   (may_lose_an_atomic(&run.plan->faults[0]) ||
+                    may_lose_an_atomic(&run.plan->faults[1])) &&
                    strstr(nodes[i].failure, "hardware atomic was in flight"),
                "node %d gave up", i);
         return true;

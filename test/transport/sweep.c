@@ -21,9 +21,9 @@ static void covers_every_path(const struct plan *plan, const struct outcome *out
     assert_true(counters[COUNTER_PUTS] && counters[COUNTER_GETS] && counters[COUNTER_COPIED]);
     assert_true(counters[COUNTER_REPAIRS] && counters[COUNTER_REPLAYED]);
     assert_true(counters[COUNTER_SHARED_RECEIVES] || counters[COUNTER_PRIVATE_RECEIVES]);
-    if (!topology->fabric.profile && topology->transport == TRANSPORT_RC)
+    if (!topology->fabric.profile && topology->transport != TRANSPORT_XRC)
         assert_true(counters[COUNTER_RING_RECEIVES] && counters[COUNTER_INLINE]);
-    if (topology->atomics == ATOMICS_HARDWARE)
+    if (topology->atomics != ATOMICS_MESSAGES)
         assert_true(counters[COUNTER_ATOMICS]);
 }
 
@@ -31,7 +31,7 @@ static void covers_every_path(const struct plan *plan, const struct outcome *out
 static unsigned count_steps(struct plan *plan)
 {
     struct outcome outcome = scenario_run(plan);
-    bool has_rings = topologies[plan->topology].transport == TRANSPORT_RC;
+    bool has_rings = topologies[plan->topology].transport != TRANSPORT_XRC;
 
     for (int tries = 0; tries < 50 && (outcome.lost_an_atomic ||
                                        (has_rings && !outcome.counters[COUNTER_RING_RECEIVES]));

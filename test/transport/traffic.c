@@ -112,17 +112,26 @@ uint64_t simulation_deliver(uint64_t limit)
     return softib_now() - start;
 }
 
-struct memory memory_open(struct node *node, size_t length)
+static struct memory open_with(struct node *node, size_t length, unsigned access)
 {
     struct memory memory = {.data = calloc(1, length)};
 
     softib_set_host(node->host);
-    memory.region =
-        region_open(node->transport, memory.data, length,
-                    IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
+    memory.region = region_open(node->transport, memory.data, length,
+                                IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | access);
     EXPECT(memory.data && memory.region, "no memory");
     memory.handle = memory.region->handle;
     return memory;
+}
+
+struct memory memory_open(struct node *node, size_t length)
+{
+    return open_with(node, length, 0);
+}
+
+struct memory window_open(struct node *node, size_t length)
+{
+    return open_with(node, length, IBV_ACCESS_REMOTE_ATOMIC);
 }
 
 void memory_close(struct node *node, struct memory *memory)

@@ -33,6 +33,8 @@ struct tracked_transfer {
 };
 
 struct memory memory_open(struct node *node, size_t length);
+/* The same, for atomics too. */
+struct memory window_open(struct node *node, size_t length);
 void memory_close(struct node *node, struct memory *memory);
 void node_transfer(struct node *node, int peer, struct tracked_transfer *tracked,
                    enum transfer_kind kind, const struct memory *local, const struct memory *remote,

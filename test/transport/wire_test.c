@@ -25,7 +25,7 @@ static void a_request_has_the_documented_bytes(void **state UNUSED)
         .params = {10, 11, 12, 13, 14, IBV_MTU_4096, .max_reads = 16},
     };
     static const char expected[] =
-        "bvrb\1\3"
+        "bvrb\2\3"
         "\x18\x17\x16\x15\x14\x13\x12\x11\2\0\0\0\0\0\0\0\3\0\0\0\0\0\0\0"
         "\1\2\3\1\xaa\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
         "\xbb\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
@@ -61,6 +61,10 @@ static void the_largest_of_each_kind_fits(void **state UNUSED)
     rail.flags = RAIL_RDMACM;
 
     struct control control = {.type = CONTROL_ADDRESS, .address = {0, rail}};
+    assert_true(
+        wire_decode_control(control.type, bytes, wire_encode_control(&control, bytes), &control));
+    control = (struct control){.type = CONTROL_ATOMIC_QP_REQUEST,
+                               .atomic_qp = {.mtu = IBV_MTU_256, .depth = 1, .path_count = 2}};
     assert_true(
         wire_decode_control(control.type, bytes, wire_encode_control(&control, bytes), &control));
     *address = (struct address){.window = 1, .receive_size = KIB, .rail_count = MAX_RAILS};
