@@ -2,11 +2,12 @@
 # A job from each form in which the project is handed out. Nothing is installed into the system.
 declare top programs
 
-# These need git and debhelper, which the tree for Open MPI 5 lacks.
+# Each compiles the project anew; the gate has `installed` for that.
+# They need git and debhelper, which the tree for Open MPI 5 lacks.
 if ! is_openmpi5; then
-    test_case packaging-tarball --bare -- from_the_tarball
-    test_case packaging-deb --bare -- from_the_package
-    test_case packaging-clone --bare -- from_a_clone
+    test_case packaging-tarball --slow --bare -- from_the_tarball
+    test_case packaging-deb --slow --bare -- from_the_package
+    test_case packaging-clone --slow --bare -- from_a_clone
 fi
 
 # Commits the sources as they are now to a repository in `origin`: they may have uncommitted

@@ -25,14 +25,19 @@ one_sided() {
     fi
 }
 
-# NetPIPE reports on standard error, and exits with 0 after some failures.
+# NetPIPE reports on standard error, and exits with 0 after some failures. It also stops at the first
+# size that takes a second, so on a busy machine a further job takes up the rest.
 netpipe_integrity() {
-    any_job 2 NPopenmpi -i -u $(((8 << 20) + 1)) -n "$1" -o np.out
-    expect_carried
-    expect "the number of messages" "$(count_messages)" -eq 0
-    ! grep -i 'fail' out err || fail "NetPIPE found wrong data"
-    expect "the largest size checked" \
-        "$(awk '/Integrity check passed/ {size = $2} END {print size}' err)" -ge $((8 << 20))
+    local first=1 checked=0 last=$((8 << 20))
+    while [ "$checked" -lt "$last" ]; do
+        any_job 2 NPopenmpi -i -l "$first" -u $((last + 1)) -n "$1" -o np.out
+        expect_carried
+        expect "the number of messages" "$(count_messages)" -eq 0
+        ! grep -i 'fail' out err || fail "NetPIPE found wrong data"
+        checked=$(awk '/Integrity check passed/ {size = $2} END {print size + 0}' err)
+        expect "the largest size checked" "$checked" -ge "$first"
+        first=$((2 * checked < last ? 2 * checked : last))
+    done
 }
 
 # Needs two rails.
