@@ -14,7 +14,8 @@ struct verbs_state {
     bool finalizing;             /* ob1 and osc/rdma have ended, and must not be called back */
     bool runtime_is_gone;        /* likewise the launcher's PMIx server */
     bool has_ulfm;               /* the job outlives ranks that die */
-    bool has_unfenced_peer;      /* one that the fence of MPI_Finalize does not wait for */
+    /* No fence at the end shows that each peer has received all that it wants. */
+    bool peers_may_outlast_us;
     unsigned session; /* counts from 1 the times that Open MPI has started the component */
     pthread_mutex_t lock;
     struct pool descriptors, operations, lazy_endpoints;

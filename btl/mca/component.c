@@ -63,8 +63,10 @@ static mca_btl_base_module_t **init(int *module_count, bool progress_threads UNU
         return NULL;
     /* With MPI_T held open, the last session's module was never finalized. */
     verbs_module.btl_finalize(&verbs_module);
-    verbs.finalizing = verbs.runtime_is_gone = verbs.has_unfenced_peer = false;
+    verbs.finalizing = verbs.runtime_is_gone = false;
     verbs.has_ulfm = verbs_parameter_is_on("mpi_ft_enable");
+    /* Under ULFM, the fence may fail. */
+    verbs.peers_may_outlast_us = verbs.has_ulfm || verbs_parameter_is_on("async_mpi_finalize");
     verbs.session++;
     verbs.error_callback = NULL;
     verbs_report_hold();

@@ -7,8 +7,8 @@
 #include "btl/mca/runtime.h"
 #include "btl/mca/workarounds/workarounds.h"
 
-/* For acknowledgements at the end. It passes only if a peer is unreachable or outside MPI. */
-#define LINGER_LIMIT (10 * SECOND)
+/* How long to wait for goodbyes at the end, when no peer can still need a message. */
+#define GOODBYE_LIMIT (10 * SECOND)
 
 static NOINLINE int progress_with_threads(void)
 {
@@ -30,6 +30,14 @@ struct endpoint *verbs_materialize(struct lazy_endpoint *lazy)
 {
     if (!(lazy->endpoint = endpoint_acquire(verbs.transport, lazy->name)))
         verbs_abort("a peer's address cannot be fetched again, or memory has run out.");
+    /*
+     * MPI_Comm_disconnect and MPI_Comm_create_from_group block in the runtime, with no progress. A
+     * send that had completed and was then lost would never be replayed.
+     */
+    if (verbs_process(lazy->name).jobid != OPAL_PROC_MY_NAME.jobid || runtime_has_session()) {
+        endpoint_complete_on_delivery(lazy->endpoint);
+        verbs.peers_may_outlast_us = true;
+    }
     return lazy->endpoint;
 }
 
@@ -67,9 +75,14 @@ static int add_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_pr
     return OPAL_SUCCESS;
 }
 
+/*
+ * After the fence of MPI_Finalize, every rank of the job has received all that it wanted, and may
+ * be gone. Any other peer may still be waiting for a message, so the transport's own limits apply.
+ */
 static void linger(void)
 {
-    uint64_t deadline = async_now(&verbs.base) + LINGER_LIMIT;
+    uint64_t deadline =
+        verbs.peers_may_outlast_us ? UINT64_MAX : async_now(&verbs.base) + GOODBYE_LIMIT;
 
     if (verbs.finalizing)
         return;
@@ -85,7 +98,7 @@ static void linger(void)
         verbs_report_stats();
 }
 
-/* A connection lasts until either end finalizes, so what is still kept gets through. */
+/* A connection lasts until either end finalizes, so unacknowledged messages still get through. */
 static int del_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_proc_t **procs,
                      struct mca_btl_base_endpoint_t **endpoints)
 {
@@ -97,8 +110,10 @@ static int del_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_pr
             endpoint_release(lazy->endpoint);
         pool_put(&verbs.lazy_endpoints, lazy);
         verbs_unlock();
-        /* After start-up, only MPI_Finalize deletes the process itself. While a tool holds MPI_T
-         * open, that is the last we hear. */
+        /*
+         * After start-up, only the end of MPI deletes the process itself. While a tool holds MPI_T
+         * open, btl_finalize does not follow.
+         */
         if (procs[i] == opal_proc_local_get() && verbs.error_callback)
             linger();
     }

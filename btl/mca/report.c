@@ -97,7 +97,8 @@ void verbs_abort(const char *reason)
 /* No peer is named to Open MPI: under ULFM, that would tell every rank that the peer is dead. */
 void verbs_report_failure(void *context UNUSED, struct endpoint *peer UNUSED, const char *reason)
 {
-    if (!verbs.finalizing && !verbs.error_callback)
+    /* At the end, ob1 ignores errors, and a peer that lacks a message would wait for ever. */
+    if (verbs.finalizing ? verbs.peers_may_outlast_us : !verbs.error_callback)
         verbs_abort(reason);
     print(reason);
     if (verbs.finalizing)
