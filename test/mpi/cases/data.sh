@@ -14,6 +14,7 @@ test_case striping --adapters 2 -- striping
 test_case footprint --both-series --adapters 2 -- footprint
 test_case netpipe -- netpipe_integrity 5
 test_case hpcc -- hpcc_succeeds
+allow_seconds 400 hpcc
 soak_case 900 over-4-gib -- checks 2 huge
 
 # checks_with PARAMETER=VALUE RANKS CHECK...

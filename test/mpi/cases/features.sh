@@ -4,6 +4,7 @@ declare programs
 
 test_case one-sided --both-series -- one_sided hardware 4 windows atomics
 test_case one-sided-contended -- one_sided hardware 3 atomics=3000
+allow_seconds 400 one-sided-contended
 test_case one-sided-two-adapters --both-series --adapters 2 -- one_sided messages 4 windows atomics
 test_case one-sided-by-messages -- atomics_by_messages
 test_case one-sided-beside-shared-memory --both-series --one-host -- beside_shared_memory
@@ -21,7 +22,7 @@ if is_openmpi5; then
         test_case "ulfm-$stage" --both-series --hosts 3 -- dying_peer "$stage"
     done
 else
-    test_case spawn-on-another-host -- spawn_rounds 2 host1
+    test_case spawn-on-another-host -- spawn_on_host1
 fi
 
 atomics_by_messages() {
@@ -34,6 +35,11 @@ beside_shared_memory() {
     OMPI_MCA_btl=self,vader,verbs any_job 2 --mca osc_rdma_btls verbs "$programs/mpi-check" windows atomics
     expect_quiet
     expect_used puts gets
+}
+
+# Where namespaces are refused, there is no host1.
+spawn_on_host1() {
+    spawn_rounds 2 ${SOFTIB_SEPARATE_HOSTS:+host1}
 }
 
 preconnect() {

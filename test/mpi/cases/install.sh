@@ -11,6 +11,7 @@ test_case wrong-series-wrapper --both-series --bare -- wrapper_refuses_other_ser
 test_case wrong-series-component --both-series -- component_declines_other_series
 test_case ompi-info --both-series --bare -- described_by_ompi_info
 test_case installed --bare -- works_without_the_checkout
+allow_seconds 900 installed
 
 # rank_sees VARIABLE [MPIRUN OPTION]...
 rank_sees() {

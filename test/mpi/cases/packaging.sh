@@ -8,6 +8,7 @@ if ! is_openmpi5; then
     test_case packaging-tarball --slow --bare -- from_the_tarball
     test_case packaging-deb --slow --bare -- from_the_package
     test_case packaging-clone --slow --bare -- from_a_clone
+    allow_seconds 900 packaging-{tarball,deb,clone}
 fi
 
 # Commits the sources as they are now to a repository in `origin`: they may have uncommitted

@@ -26,6 +26,12 @@ soak_case() {
     case_seconds[$2]=$1 is_soak[$2]=true
 }
 
+# allow_seconds SECONDS NAME...: a longer limit, for cases that a busy machine slows the most.
+allow_seconds() {
+    local name
+    for name in "${@:2}"; do case_seconds[$name]=$1; done
+}
+
 load_options() {
     eval "options=(${case_options[$1]})"
 }
