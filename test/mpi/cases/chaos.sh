@@ -18,7 +18,7 @@ chaos_job() {
     local faults
     # shellcheck disable=SC2086
     use_fabric --hosts 4 $2
-    # A hardware atomic that a reconnect catches ends the job, by design.
+    # A hardware atomic that is in flight on a lost adapter ends the job, by design.
     OMPI_MCA_btl_verbs_atomics=messages any_job "$1" "${@:3}"
     expect_carried
     faults=$(grep -ho 'faults=[0-9]*' out err | cut -d= -f2)

@@ -13,7 +13,8 @@ test_case repair-changed-lid -- changed_address softib lid 1/softib0:1 change
 test_case repair-changed-gid --profile roce -- changed_address move_gids
 test_case repair-before-first-contact --adapters 2 -- fault_before_first_contact
 test_case repair-at-finalize --both-series --adapters 2 -- fault_at_finalize
-test_case repair-atomic-in-flight --both-series -- hardware_atomic_fails_loudly
+test_case repair-atomic-in-flight --both-series -- hardware_atomic_is_resumed
+test_case repair-atomic-on-lost-adapter --both-series -- hardware_atomic_fails_loudly
 test_case wait-port-down -- only_path_fails port down up
 test_case wait-silent-loss -- only_path_fails cable cut mend
 test_case wait-for-absent-peer -- absent_peer_is_not_dead 3
@@ -46,7 +47,7 @@ either_rail_fails() {
 }
 
 start_full_traffic() {
-    # A hardware atomic that a reconnect catches ends the job, by design.
+    # A hardware atomic that is in flight on a lost adapter ends the job, by design.
     OMPI_MCA_btl_verbs_atomics=messages start_traffic 2 --messages --transfers --atomics
 }
 
@@ -115,30 +116,43 @@ fault_at_finalize() {
     stop_traffic
 }
 
-has_ended_or_said() {
-    ! job_is_running || has_said "$@"
-}
-
-# With one adapter atomics are the hardware's, and one that may have run cannot be sent again.
-hardware_atomic_fails_loudly() {
-    local attempt waits status=0
+# With one adapter, atomics are the hardware's. This returns with the cable cut under one of them.
+cut_under_an_atomic() {
+    local attempt waits
     # Every notice is counted, so none may be held back.
     OMPI_MCA_btl_verbs_verbose=1 start_traffic 2 --atomics
-    expect_progress
-    # A cut can fall between two atomics, and is then survived.
+    # A cut can fall between two atomics.
     for ((attempt = 0; attempt < 10; attempt++)); do
+        expect_progress
         waits=$(count_messages waiting)
         softib cable 1/softib0:1 cut
-        await "the cut to be noticed" has_ended_or_said waiting "$waits"
+        await_message waiting "$waits"
+        ! has_said 'atomics between .* failed' || return 0
         softib cable 1/softib0:1 mend
-        await "the job to end or resume" has_ended_or_said resumed "$waits"
-        job_is_running || break
     done
-    job_is_running && fail "ten cuts met no atomic"
+    fail "ten cuts met no atomic"
+}
+
+# The traffic checks that no atomic is lost or repeated.
+hardware_atomic_is_resumed() {
+    cut_under_an_atomic
+    softib cable 1/softib0:1 mend
+    expect_progress
+    stop_traffic
+    expect_used atomics repairs
+}
+
+# Only the adapter knew whether the atomic had run.
+hardware_atomic_fails_loudly() {
+    local host status=0
+    cut_under_an_atomic
+    for host in 0 1; do softib adapter "$host/softib0" lose; done
+    for host in 0 1; do softib adapter "$host/softib0" restore; done
+    softib cable 1/softib0:1 mend
     finish_job || status=$?
     expect_clean_failure "$status"
     ! grep FAILED err || fail "an atomic was lost or repeated"
-    grep -qi '^btl_verbs on .*giving up.*atomic' err || fail "no message names the atomic"
+    has_said 'giving up.*atomic' || fail "no message names the atomic"
 }
 
 # only_path_fails VERB BREAK MEND
