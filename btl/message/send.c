@@ -19,7 +19,11 @@ void send_init(struct endpoint *endpoint, bool completes_on_delivery)
 /* Such an endpoint stays stalled, so that each ACK and CQE schedules it, and no send is inlined. */
 void endpoint_complete_on_delivery(struct endpoint *endpoint)
 {
-    backlog_of(endpoint)->completes_on_delivery = true;
+    struct backlog *backlog = backlog_of(endpoint);
+
+    if (!backlog->completes_on_delivery)
+        backlog->delivered = tx_of(endpoint)->acknowledged;
+    backlog->completes_on_delivery = true;
     send_stall(endpoint);
 }
 
