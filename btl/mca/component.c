@@ -1,5 +1,5 @@
 /* What Open MPI finds in the library: parameters for ompi_info, and the start of the module. */
-#include "btl/mca/btl_verbs.h"
+#include "btl/mca/base/state.h"
 
 #include <dlfcn.h>
 

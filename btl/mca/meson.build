@@ -9,7 +9,7 @@ open_pal = [
 component_arguments = []
 if ompi.version().version_compare('>=5')
   open_pal += dependency('pmix', include_type: 'system')
-  component_arguments += ['-idirafter', meson.current_source_dir() / 'openmpi5']
+  component_arguments += ['-idirafter', meson.current_source_dir() / 'base/openmpi5']
 endif
 
 subdir('memory')

@@ -1,7 +1,7 @@
 /* Each process's first address, through the modex. For later ones, see readdress.c. */
-#include "btl/mca/btl_verbs.h"
+#include "btl/mca/base/state.h"
 
-#include "btl/mca/runtime.h"
+#include "btl/mca/base/runtime.h"
 
 #define MODEX_KEY "btl.verbs.address"
 #define KEY_SIZE 32

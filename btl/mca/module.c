@@ -1,10 +1,10 @@
 /* The one module: its start, its peers, progress, and its end. */
-#include "btl/mca/btl_verbs.h"
+#include "btl/mca/base/state.h"
 
 #include <sched.h>
 
+#include "btl/mca/base/runtime.h"
 #include "btl/mca/memory/memory.h"
-#include "btl/mca/runtime.h"
 #include "btl/mca/workarounds/workarounds.h"
 
 /* How long to wait for goodbyes at the end, when no peer can still need a message. */

@@ -6,11 +6,11 @@
  * Here a process has one entry, which each edition replaces, so that one lookup catches up on any
  * number of changes. Names of editions end in a count, and so sort by age.
  */
-#include "btl/mca/btl_verbs.h"
+#include "btl/mca/base/state.h"
 
 #include <inttypes.h>
 
-#include "btl/mca/runtime.h"
+#include "btl/mca/base/runtime.h"
 
 struct entry {
     char edition[WIRE_MAX_KEY];

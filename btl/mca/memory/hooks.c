@@ -4,7 +4,7 @@
  * on being loaded, and keeps sbrk, which Open MPI never patches. So we listen to Open MPI and to
  * UCX, prove by use that releases are heard, and prove it again when a patched function changes.
  */
-#include "btl/mca/btl_verbs.h"
+#include "btl/mca/base/state.h"
 
 #include <dlfcn.h>
 #include <opal/mca/memory/base/base.h>

@@ -2,7 +2,7 @@
 #ifndef BTL_MCA_MEMORY_MEMORY_H
 #define BTL_MCA_MEMORY_MEMORY_H
 
-#include "btl/mca/btl_verbs.h"
+#include "btl/mca/base/state.h"
 
 #pragma GCC visibility push(hidden)
 

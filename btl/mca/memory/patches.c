@@ -3,7 +3,7 @@
  * the newer ways in which madvise discards. A patch overwrites the start of the C library's
  * function, so the replacement makes the system call itself.
  */
-#include "btl/mca/compat.h"
+#include "btl/mca/base/compat.h"
 
 #include <opal/mca/patcher/patcher.h>
 #include <opal/memoryhooks/memory.h>

@@ -6,7 +6,7 @@
  * A 4.1 with a PMIx of its own need not install that library's headers, so the little that is read
  * of an answer is declared here. The PMIx standard fixes the layout.
  */
-#include "btl/mca/runtime.h"
+#include "btl/mca/base/runtime.h"
 
 #if BTL_VERSION < 330
 

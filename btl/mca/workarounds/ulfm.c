@@ -14,7 +14,7 @@
 #include <ompi/mca/bml/bml.h>
 #include <ompi/proc/proc.h>
 
-#include "btl/mca/runtime.h"
+#include "btl/mca/base/runtime.h"
 
 /* From pml_ob1_hdr.h, which is not installed: ACK, NACK, FRAG, GET, PUT and FIN name requests. */
 enum { OB1_TAG_ACK = MCA_BTL_TAG_PML + 4, OB1_TAG_FIN = MCA_BTL_TAG_PML + 9 };

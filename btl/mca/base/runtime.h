@@ -2,10 +2,10 @@
  * The launcher's runtime and the state of MPI, which each series of Open MPI reaches in its own
  * way: see runtime_4.c and runtime_5.c. No function but runtime_get waits for an answer.
  */
-#ifndef BTL_MCA_RUNTIME_H
-#define BTL_MCA_RUNTIME_H
+#ifndef BTL_MCA_BASE_RUNTIME_H
+#define BTL_MCA_BASE_RUNTIME_H
 
-#include "btl/mca/compat.h"
+#include "btl/mca/base/compat.h"
 
 #pragma GCC visibility push(hidden)
 

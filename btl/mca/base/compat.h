@@ -1,6 +1,6 @@
 /* Open MPI's headers, and what differs between its series 4.1 and 5.0. Include this first. */
-#ifndef BTL_MCA_COMPAT_H
-#define BTL_MCA_COMPAT_H
+#ifndef BTL_MCA_BASE_COMPAT_H
+#define BTL_MCA_BASE_COMPAT_H
 
 #include <opal_config.h>
 

@@ -1,8 +1,8 @@
 /* The component's state, and what its files need of each other. */
-#ifndef BTL_MCA_BTL_VERBS_H
-#define BTL_MCA_BTL_VERBS_H
+#ifndef BTL_MCA_BASE_STATE_H
+#define BTL_MCA_BASE_STATE_H
 
-#include "btl/mca/compat.h"
+#include "btl/mca/base/compat.h"
 
 #include "btl/transport.h"
 #include "common/pool.h"

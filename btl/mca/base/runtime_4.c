@@ -1,5 +1,5 @@
 /* The runtime of Open MPI 4.1, behind opal_pmix. The lookup is in workarounds/pmix_lookup.c. */
-#include "btl/mca/runtime.h"
+#include "btl/mca/base/runtime.h"
 
 #if BTL_VERSION < 330
 

@@ -1,5 +1,5 @@
 /* What the user is told. The texts are compiled in, as Open MPI 6 seeks no help file of ours. */
-#include "btl/mca/btl_verbs.h"
+#include "btl/mca/base/state.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,7 +7,7 @@
 #include <stdarg.h>
 #include <unistd.h>
 
-#include "btl/mca/runtime.h"
+#include "btl/mca/base/runtime.h"
 
 static bool is_holding;
 static char held[8 * LOG_TEXT_SIZE];

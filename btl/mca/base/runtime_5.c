@@ -1,5 +1,5 @@
 /* The runtime of Open MPI 5.0, which is PMIx itself. */
-#include "btl/mca/runtime.h"
+#include "btl/mca/base/runtime.h"
 
 #if BTL_VERSION >= 330
 
