@@ -36,9 +36,10 @@ const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT] = {
      .help = "Eager RDMA rings for busy peers: auto (where the adapter promises to place data in "
              "order), on (whatever it promises) or off"},
     {FIELD(atomics), .type = CONFIG_CHOICE, .initial = "auto", .form = "auto|hardware|messages",
-     .help = "How atomics on this rank's memory are served: hardware (one in flight at a "
-             "reconnect ends the job), messages (survive any fault, but wait for this rank to "
-             "enter MPI), or auto (hardware with one adapter, messages with several or with XRC)"},
+     .help = "How atomics on this rank's memory are served: hardware (one in flight when an "
+             "adapter is reset or an address changes ends the job), messages (survive any fault, "
+             "but wait for this rank to enter MPI), or auto (hardware with one adapter, messages "
+             "with several or with XRC)"},
     {FIELD(apm), .type = CONFIG_BOOLEAN, .initial = "true", .form = "1 or 0",
      .help = "Automatic path migration, where the adapter and fabric allow it (1 or 0)"},
     {FIELD(gid_index), .type = CONFIG_NUMBER_OR_AUTO, .largest = 255, .initial = "auto",

@@ -1,11 +1,9 @@
 /* What Open MPI finds in the library: parameters for ompi_info, and the start of the module. */
-#include "btl/mca/base/state.h"
+#include "btl/mca/btl_verbs.h"
 
 #include <dlfcn.h>
 
 #include "btl/mca/memory/memory.h"
-
-struct verbs_state verbs = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* ompi_info runs this function too, so no device is touched here. */
 static int register_parameters(void)
@@ -17,6 +15,7 @@ static int register_parameters(void)
                         "Open MPI in use.\n");
         return OPAL_ERR_NOT_AVAILABLE;
     }
+    verbs_module_init();
     verbs_messages_init();
     verbs_rdma_init();
     verbs_memory_init();

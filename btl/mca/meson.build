@@ -18,6 +18,10 @@ component_dir = get_option('libdir') / 'btl-verbs'
 component = shared_module(
   'mca_btl_verbs',
   files(
+    'base/report.c',
+    'base/runtime_4.c',
+    'base/runtime_5.c',
+    'base/state.c',
     'component.c',
     'messages.c',
     'modex.c',
@@ -26,9 +30,6 @@ component = shared_module(
     'pvars.c',
     'rdma.c',
     'readdress.c',
-    'report.c',
-    'runtime_4.c',
-    'runtime_5.c',
     'workarounds/dynamic_window.c',
     'workarounds/nested_wait.c',
     'workarounds/pmix_lookup.c',

@@ -1,5 +1,5 @@
 /* Sending and receiving for Open MPI. Nothing is ever refused: what cannot go now is queued. */
-#include "btl/mca/base/state.h"
+#include "btl/mca/btl_verbs.h"
 
 #include "btl/transport_inline.h"
 

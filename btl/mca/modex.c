@@ -1,5 +1,5 @@
 /* Each process's first address, through the modex. For later ones, see readdress.c. */
-#include "btl/mca/base/state.h"
+#include "btl/mca/btl_verbs.h"
 
 #include "btl/mca/base/runtime.h"
 

@@ -1,5 +1,5 @@
 /* The one module: its start, its peers, progress, and its end. */
-#include "btl/mca/base/state.h"
+#include "btl/mca/btl_verbs.h"
 
 #include <sched.h>
 
@@ -7,8 +7,8 @@
 #include "btl/mca/memory/memory.h"
 #include "btl/mca/workarounds/workarounds.h"
 
-/* How long to wait for goodbyes at the end, when no peer can still need a message. */
-#define GOODBYE_LIMIT (10 * SECOND)
+/* How long to spend on disconnecting at the end, when no peer can still need a message. */
+#define LINGER_LIMIT (10 * SECOND)
 
 static NOINLINE int progress_with_threads(void)
 {
@@ -24,21 +24,6 @@ int verbs_progress(void)
 {
     return unlikely(opal_using_threads()) ? progress_with_threads()
                                           : transport_progress(verbs.transport);
-}
-
-struct endpoint *verbs_materialize(struct lazy_endpoint *lazy)
-{
-    if (!(lazy->endpoint = endpoint_acquire(verbs.transport, lazy->name)))
-        verbs_abort("a peer's address cannot be fetched again, or memory has run out.");
-    /*
-     * MPI_Comm_disconnect and MPI_Comm_create_from_group block in the runtime, with no progress. A
-     * send that had completed and was then lost would never be replayed.
-     */
-    if (verbs_process(lazy->name).jobid != OPAL_PROC_MY_NAME.jobid || runtime_has_session()) {
-        endpoint_complete_on_delivery(lazy->endpoint);
-        verbs.peers_may_outlast_us = true;
-    }
-    return lazy->endpoint;
 }
 
 static struct lazy_endpoint *reach(opal_proc_t *proc)
@@ -82,7 +67,7 @@ static int add_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_pr
 static void linger(void)
 {
     uint64_t deadline =
-        verbs.peers_may_outlast_us ? UINT64_MAX : async_now(&verbs.base) + GOODBYE_LIMIT;
+        verbs.peers_may_outlast_us ? UINT64_MAX : async_now(&verbs.base) + LINGER_LIMIT;
 
     if (verbs.finalizing)
         return;
@@ -179,6 +164,13 @@ static void describe_transport(const struct survey *survey)
         verbs_module.btl_flags |= MCA_BTL_FLAGS_ATOMIC_OPS;
 }
 
+static void receive_under_ulfm(struct endpoint *from, uint8_t tag, void *payload, size_t length,
+                               void *context)
+{
+    if (!ulfm_must_drop(from, tag))
+        verbs_receive(from, tag, payload, length, context);
+}
+
 bool verbs_start(const struct survey *survey)
 {
     const struct transport_options options = {
@@ -191,7 +183,7 @@ bool verbs_start(const struct survey *survey)
         .survey = survey,
         .base = &verbs.base,
         .log = verbs_log,
-        .client = {.receive = verbs.has_ulfm ? ulfm_receive : verbs_receive,
+        .client = {.receive = verbs.has_ulfm ? receive_under_ulfm : verbs_receive,
                    .resolve = verbs_resolve,
                    .fail = verbs_report_failure,
                    .reclaim = verbs_reclaim,
@@ -205,8 +197,9 @@ bool verbs_start(const struct survey *survey)
         log_notice(&verbs_log, "cannot create an event base: %s.", strerror(error));
         return false;
     }
-    if (!(verbs.transport = transport_open(&options)) || !verbs_rcache_open() ||
-        !verbs_modex_send()) {
+    if ((verbs.transport = transport_open(&options)))
+        verbs_rcache_open();
+    if (!verbs.transport || !verbs_modex_send()) {
         stop();
         return false;
     }
@@ -217,12 +210,11 @@ bool verbs_start(const struct survey *survey)
     return true;
 }
 
-/* messages.c and rdma.c add their functions. Fields after btl_register_error stay unset: their
- * offsets depend on how the host was configured. */
-mca_btl_base_module_t verbs_module = {
-    .btl_component = &mca_btl_verbs_component,
-    .btl_add_procs = add_procs,
-    .btl_del_procs = del_procs,
-    .btl_finalize = finalize,
-    .btl_register_error = register_error,
-};
+void verbs_module_init(void)
+{
+    verbs_module.btl_component = &mca_btl_verbs_component;
+    verbs_module.btl_add_procs = add_procs;
+    verbs_module.btl_del_procs = del_procs;
+    verbs_module.btl_finalize = finalize;
+    verbs_module.btl_register_error = register_error;
+}

@@ -1,5 +1,5 @@
 /* The MCA parameters: ours, the standard limits of a BTL, and what users still set for openib. */
-#include "btl/mca/base/state.h"
+#include "btl/mca/btl_verbs.h"
 
 /* All are strings to Open MPI, so that our own parser decides what they may look like. */
 static char *values[CONFIG_PARAMETER_COUNT];

@@ -1,5 +1,5 @@
 /* The counters, as MPI_T performance variables. */
-#include "btl/mca/base/state.h"
+#include "btl/mca/btl_verbs.h"
 
 /* A variable's context points into this array, whose index names a counter, and then a rail. */
 static char variables[COUNTER_COUNT + MAX_RAILS];

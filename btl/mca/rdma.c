@@ -1,5 +1,5 @@
 /* Puts, gets and atomics for Open MPI. */
-#include "btl/mca/base/state.h"
+#include "btl/mca/btl_verbs.h"
 
 #include "btl/mca/memory/memory.h"
 #include "btl/mca/workarounds/workarounds.h"

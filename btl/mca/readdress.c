@@ -2,18 +2,18 @@
  * Addresses that have changed. Peers cache the modex for good, so a process keeps its latest
  * address in the runtime's name service, where a peer looks when the process stays silent.
  *
- * The transport names each edition of an address, and asks for the one after the last that it has.
- * Here a process has one entry, which each edition replaces, so that one lookup catches up on any
- * number of changes. Names of editions end in a count, and so sort by age.
+ * The transport names each version of an address, and asks for the one after the last that it has.
+ * Here a process has one entry, which each version replaces, so that one lookup catches up on any
+ * number of changes. Names of versions end in a count, and so sort by age.
  */
-#include "btl/mca/base/state.h"
+#include "btl/mca/btl_verbs.h"
 
 #include <inttypes.h>
 
 #include "btl/mca/base/runtime.h"
 
 struct entry {
-    char edition[WIRE_MAX_KEY];
+    char version[WIRE_MAX_KEY];
     uint8_t address[WIRE_MAX_ADDRESS]; /* only as much of it as is used is published */
 };
 
@@ -28,7 +28,7 @@ static struct {
     bool is_open, is_busy;
     uint64_t name;
     struct key key;
-    char wanted_edition[WIRE_MAX_KEY];
+    char wanted_version[WIRE_MAX_KEY];
     struct entry answer;
     size_t address_length;
 } lookup = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -60,12 +60,12 @@ void verbs_readdress_stop(void)
     set_open(false);
 }
 
-void verbs_republish(void *context UNUSED, const char *edition)
+void verbs_republish(void *context UNUSED, const char *version)
 {
     struct entry entry = {0};
     size_t length = transport_address(verbs.transport, entry.address);
 
-    snprintf(entry.edition, sizeof entry.edition, "%s", edition);
+    snprintf(entry.version, sizeof entry.version, "%s", version);
     if (!verbs.runtime_is_gone)
         runtime_replace(own_key.list, &entry, offsetof(struct entry, address) + length);
 }
@@ -74,22 +74,22 @@ static void take_answer(void *argument UNUSED)
 {
     pthread_mutex_lock(&lookup.lock);
     log_verbose(&verbs_log, "the name service has a newer address of rank %" PRIu32 ": %s",
-                (uint32_t)lookup.name, lookup.answer.edition);
+                (uint32_t)lookup.name, lookup.answer.version);
     transport_learn_address(verbs.transport, lookup.name, lookup.answer.address,
                             lookup.address_length);
     lookup.is_busy = false;
     pthread_mutex_unlock(&lookup.lock);
 }
 
-/* An edition that the transport has already would only make it ask again at once. */
+/* A version that the transport has already would only make it ask again at once. */
 static bool keep_if_newer(const void *bytes, size_t length)
 {
     if (!bytes || length <= offsetof(struct entry, address) || length > sizeof lookup.answer)
         return false;
     memcpy(&lookup.answer, bytes, length);
-    lookup.answer.edition[WIRE_MAX_KEY - 1] = '\0';
+    lookup.answer.version[WIRE_MAX_KEY - 1] = '\0';
     lookup.address_length = length - offsetof(struct entry, address);
-    return strverscmp(lookup.answer.edition, lookup.wanted_edition) >= 0;
+    return strverscmp(lookup.answer.version, lookup.wanted_version) >= 0;
 }
 
 static void found(const void *bytes, size_t length)
@@ -100,7 +100,7 @@ static void found(const void *bytes, size_t length)
     pthread_mutex_unlock(&lookup.lock);
 }
 
-bool verbs_refresh(void *context UNUSED, uint64_t name, const char *edition)
+bool verbs_refresh(void *context UNUSED, uint64_t name, const char *version)
 {
     if (verbs.runtime_is_gone)
         return true;
@@ -113,7 +113,7 @@ bool verbs_refresh(void *context UNUSED, uint64_t name, const char *edition)
     if (was_free) {
         lookup.name = name;
         make_key(&lookup.key, name);
-        snprintf(lookup.wanted_edition, sizeof lookup.wanted_edition, "%s", edition);
+        snprintf(lookup.wanted_version, sizeof lookup.wanted_version, "%s", version);
     }
     lookup.is_busy = true;
     pthread_mutex_unlock(&lookup.lock);

@@ -210,7 +210,8 @@ struct control {
     size_t data_length;
 };
 
-/* Each version has its own key, because runtimes cannot be relied on to replace a value. */
+/* Each version has its own key, because runtimes cannot be relied on to replace a value.
+ * The key ends in the version, so that clients can tell the newer of two by strverscmp. */
 const char *wire_address_key(uint64_t nonce, uint32_t version, char key[WIRE_MAX_KEY]);
 
 bool wire_rails_equal(const struct rail_address *rail, const struct rail_address *other);

@@ -1,4 +1,4 @@
-/* The component's state, and what its files need of each other. */
+/* The component's state, its lock, and how it speaks to the user. */
 #ifndef BTL_MCA_BASE_STATE_H
 #define BTL_MCA_BASE_STATE_H
 
@@ -76,44 +76,6 @@ static inline int verbs_status(int error)
     return error ? OPAL_ERR_UNREACH : OPAL_SUCCESS;
 }
 
-/* module.c */
-int verbs_progress(void);
-/* Returns false after logging why. */
-bool verbs_start(const struct survey *survey);
-
-/* messages.c: sending and receiving */
-void verbs_messages_init(void);
-void verbs_receive(struct endpoint *from, uint8_t tag, void *payload, size_t length, void *context);
-
-/* rdma.c: puts, gets and atomics */
-void verbs_rdma_init(void);
-
-/* modex.c: each process's first address */
-/* Returns false after logging why. */
-bool verbs_modex_send(void);
-size_t verbs_resolve(void *context, uint64_t name, uint8_t address[WIRE_MAX_ADDRESS]);
-/*
- * Without the lock. May wait for other hosts, so that verbs_resolve need not. Returns whether the
- * process has an address.
- */
-bool verbs_modex_fetch(uint64_t name);
-
-/* readdress.c: addresses that have changed since the modex */
-void verbs_readdress_start(void);
-void verbs_readdress_stop(void);
-void verbs_republish(void *context, const char *edition);
-bool verbs_refresh(void *context, uint64_t name, const char *edition);
-
-/* parameters.c */
-void verbs_parameters_register(void);
-/* Returns false after logging what is wrong. */
-bool verbs_parameters_load(void);
-/* A boolean parameter of Open MPI's own. False where the series has no such parameter. */
-bool verbs_parameter_is_on(const char *name);
-
-/* pvars.c */
-void verbs_pvars_register(void);
-
 /* report.c: what the user is told */
 extern struct log verbs_log;
 /* Until the release, notices are held: a job over another transport should never see them. */
@@ -125,7 +87,5 @@ void verbs_report_failure(void *context, struct endpoint *peer, const char *reas
 _Noreturn void verbs_abort(const char *reason);
 
 #pragma GCC visibility pop
-
-OPAL_DECLSPEC extern mca_btl_base_component_t mca_btl_verbs_component;
 
 #endif

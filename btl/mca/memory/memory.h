@@ -18,7 +18,7 @@ static inline mca_btl_base_registration_handle_t *handle_of(struct region *regio
 
 /* Adds its functions to the module, after verbs_rdma_init has. */
 void verbs_memory_init(void);
-bool verbs_rcache_open(void);
+void verbs_rcache_open(void);
 void verbs_rcache_close(void);
 void verbs_reclaim(void *context);
 

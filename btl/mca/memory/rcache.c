@@ -93,13 +93,12 @@ void verbs_reclaim(void *context UNUSED)
     cache_evict(&cache);
 }
 
-bool verbs_rcache_open(void)
+void verbs_rcache_open(void)
 {
     page_size = getpagesize();
     hits = misses = 0;
     hooks_start(&cache);
     device_start();
-    return true;
 }
 
 void verbs_rcache_close(void)
@@ -114,7 +113,7 @@ void verbs_rcache_close(void)
 static void register_counter(const char *name, const char *help, unsigned long long *counter)
 {
     mca_base_component_pvar_register(
-        &mca_btl_verbs_component.btl_version, name, help, OPAL_INFO_LVL_4,
+        &verbs_module.btl_component->btl_version, name, help, OPAL_INFO_LVL_4,
         MCA_BASE_PVAR_CLASS_GENERIC, MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG, NULL,
         MCA_BASE_VAR_BIND_NO_OBJECT, MCA_BASE_PVAR_FLAG_READONLY | MCA_BASE_PVAR_FLAG_CONTINUOUS,
         NULL, NULL, NULL, counter);

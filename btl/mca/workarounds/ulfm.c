@@ -102,13 +102,12 @@ bool ulfm_transfer_ended(struct ulfm_transfer *watched, bool fetches, const void
     verbs_abort(reason);
 }
 
-void ulfm_receive(struct endpoint *from, uint8_t tag, void *payload, size_t length, void *context)
+bool ulfm_must_drop(const struct endpoint *from, uint8_t tag)
 {
     bool names_request = tag >= OB1_TAG_ACK && tag <= OB1_TAG_FIN;
 
-    if (verbs.finalizing || (names_request && runtime_is_dead(verbs_process(endpoint_name(from)))))
-        return;
-    verbs_receive(from, tag, payload, length, context);
+    return verbs.finalizing ||
+           (names_request && runtime_is_dead(verbs_process(endpoint_name(from))));
 }
 
 /* The dead of other jobs are found later, when their silence makes the transport ask. */

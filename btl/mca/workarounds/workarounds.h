@@ -40,7 +40,8 @@ void ulfm_transfer_started(struct ulfm_transfer *watched, uint64_t peer,
 /* With the lock held, which is dropped meanwhile. Returns whether to call the owner back. */
 bool ulfm_transfer_ended(struct ulfm_transfer *watched, bool fetches, const void *context,
                          int error);
-void ulfm_receive(struct endpoint *from, uint8_t tag, void *payload, size_t length, void *context);
+/* Whether a message names a request of ob1's that its sender's death has already ended. */
+bool ulfm_must_drop(const struct endpoint *from, uint8_t tag);
 void ulfm_abandon_the_dead(void);
 
 /* unfair_lock.c: with the lock held. Whether this transfer should first wait for a round trip. */
