@@ -5,18 +5,19 @@ declare count
 test_case repair-port-down --both-series --adapters 2 -- either_rail_fails port down up
 test_case repair-silent-loss --adapters 2 -- either_rail_fails cable cut mend
 test_case repair-one-way-loss --adapters 2 -- either_rail_fails cable cut-in mend
-test_case repair-broken-objects -- broken_objects
+test_case repair-broken-objects -- with_message_atomics broken_objects
 test_case repair-lost-adapter --adapters 2 -- lost_adapter
-test_case repair-only-adapter-lost -- only_adapters_lost 1
-test_case repair-both-adapters-lost --both-series -- only_adapters_lost 0 1
-test_case repair-changed-lid -- changed_address softib lid 1/softib0:1 change
-test_case repair-changed-gid --profile roce -- changed_address move_gids
+test_case repair-only-adapter-lost -- with_message_atomics only_adapters_lost 1
+test_case repair-both-adapters-lost --both-series -- with_message_atomics only_adapters_lost 0 1
+test_case repair-changed-lid -- with_message_atomics changed_address softib lid 1/softib0:1 change
+test_case repair-changed-gid --profile roce -- with_message_atomics changed_address move_gids
 test_case repair-before-first-contact --adapters 2 -- fault_before_first_contact
 test_case repair-at-finalize --both-series --adapters 2 -- fault_at_finalize
-test_case repair-atomic-in-flight --both-series -- hardware_atomic_is_resumed
+test_case repair-atomic-in-flight --both-series -- atomic_in_flight
+test_case repair-atomic-on-cut-cable -- hardware_atomic_is_resumed
 test_case repair-atomic-on-lost-adapter --both-series -- hardware_atomic_fails_loudly
-test_case wait-port-down -- only_path_fails port down up
-test_case wait-silent-loss -- only_path_fails cable cut mend
+test_case wait-port-down -- with_message_atomics only_path_fails port down up
+test_case wait-silent-loss -- with_message_atomics only_path_fails cable cut mend
 test_case wait-for-absent-peer -- absent_peer_is_not_dead 3
 test_case wait-no-port-timeout -- gives_up no_port_timeout port down
 test_case wait-peer-timeout --both-series -- gives_up peer_timeout cable cut
@@ -47,8 +48,7 @@ either_rail_fails() {
 }
 
 start_full_traffic() {
-    # A hardware atomic that is in flight on a lost adapter ends the job, by design.
-    OMPI_MCA_btl_verbs_atomics=messages start_traffic 2 --messages --transfers --atomics
+    start_traffic 2 --messages --transfers --atomics
 }
 
 broken_objects() {
@@ -114,6 +114,30 @@ fault_at_finalize() {
     tell idle
     softib cable 1/softib0:1 cut
     stop_traffic
+}
+
+# atomics_are_lost NOTICE: with its reply lost, an atomic has run, and must not run again.
+atomics_are_lost() {
+    local loss notices
+    start_traffic 2 --atomics
+    for loss in requests replies; do
+        expect_progress
+        notices=$(count_messages "$1")
+        softib lose 0/softib0:1 "$loss"
+        await_message "$1" "$notices"
+        softib lose 0/softib0:1 nothing
+    done
+    expect_progress
+    stop_traffic
+}
+
+atomic_in_flight() {
+    # Notices are counted, so none may be held back.
+    export OMPI_MCA_btl_verbs_verbose=1
+    with_message_atomics atomics_are_lost 'It will be repaired'
+    expect_used repairs
+    expect_total atomics -eq 0
+    expect_hardware_atomics atomics_are_lost 'They will be resumed'
 }
 
 # With one adapter, atomics are the hardware's. This returns with the cable cut under one of them.
