@@ -22,6 +22,8 @@ void verbs_rdma_init(void);
 /* modex.c: each process's first address */
 /* Returns false after logging why. */
 bool verbs_modex_send(void);
+/* Puts an empty address, since the runtime may wait for a key that nobody has put. */
+void verbs_modex_decline(void);
 size_t verbs_resolve(void *context, uint64_t name, uint8_t address[WIRE_MAX_ADDRESS]);
 /*
  * Without the lock. May wait for other hosts, so that verbs_resolve need not. Returns whether the

@@ -70,6 +70,8 @@ static mca_btl_base_module_t **init(int *module_count, bool progress_threads UNU
     verbs.error_callback = NULL;
     verbs_report_hold();
     start();
+    if (!verbs.transport)
+        verbs_modex_decline();
     mca_btl_verbs_component.btl_progress = verbs.transport ? verbs_progress : NULL;
     /* Without a transport, the module stays only to complain, should the job want verbs. */
     if (!verbs.transport && !verbs_report_is_holding_any()) {

@@ -19,13 +19,19 @@ bool runtime_has_session(void);
 /* The modex. Returns 0, or a status of the runtime's. */
 int runtime_put(const char *key, void *bytes, size_t length);
 /*
- * Copies at most `size` bytes, and returns how many; 0 if there is no such value. With
- * `from_this_host`, only what the launcher's local daemon has already is found.
+ * Copies at most `size` bytes, and returns how many; 0 if there is no such value. Without
+ * `may_wait`, only what this process has already is found.
  */
-size_t runtime_get(opal_process_name_t process, const char *key, bool from_this_host, void *bytes,
+size_t runtime_get(opal_process_name_t process, const char *key, bool may_wait, void *bytes,
                    size_t size);
-/* Starts bringing a value of the modex to this host. */
-void runtime_prefetch(opal_process_name_t process, const char *key);
+/* Runs on a thread of the runtime's. */
+typedef void runtime_done_callback(void *argument);
+/*
+ * Starts bringing a value of the modex to this process. The key must last until the callback. False
+ * means no callback.
+ */
+bool runtime_prefetch(opal_process_name_t process, const char *key, runtime_done_callback *callback,
+                      void *argument);
 
 /*
  * The name service. `keys` holds one key and then NULL, and the runtime may read both until it has

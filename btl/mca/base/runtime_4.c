@@ -51,16 +51,16 @@ static opal_list_t *list_of(opal_list_t *list, opal_value_t *value, const char *
     return list;
 }
 
-size_t runtime_get(opal_process_name_t process, const char *key, bool from_this_host, void *bytes,
+size_t runtime_get(opal_process_name_t process, const char *key, bool may_wait, void *bytes,
                    size_t size)
 {
     opal_list_t directives;
-    opal_value_t immediate, *found = NULL;
+    opal_value_t optional, *found = NULL;
     size_t length = 0;
 
-    list_of(&directives, &immediate, OPAL_PMIX_IMMEDIATE, OPAL_BOOL);
-    immediate.data.flag = true;
-    if (opal_pmix.get(&process, key, from_this_host ? &directives : NULL, &found) != OPAL_SUCCESS ||
+    list_of(&directives, &optional, OPAL_PMIX_OPTIONAL, OPAL_BOOL);
+    optional.data.flag = true;
+    if (opal_pmix.get(&process, key, may_wait ? NULL : &directives, &found) != OPAL_SUCCESS ||
         !found)
         return 0;
     if (found->type == OPAL_BYTE_OBJECT && found->data.bo.bytes) {
@@ -71,17 +71,31 @@ size_t runtime_get(opal_process_name_t process, const char *key, bool from_this_
     return length;
 }
 
-static void free_key(int status UNUSED, opal_value_t *value UNUSED, void *key)
+struct prefetch {
+    runtime_done_callback *callback;
+    void *argument;
+};
+
+static void end_prefetch(int status UNUSED, opal_value_t *value UNUSED, void *argument)
 {
-    free(key);
+    struct prefetch *prefetch = argument;
+
+    prefetch->callback(prefetch->argument);
+    free(prefetch);
 }
 
-void runtime_prefetch(opal_process_name_t process, const char *key)
+bool runtime_prefetch(opal_process_name_t process, const char *key, runtime_done_callback *callback,
+                      void *argument)
 {
-    char *copy = opal_pmix.get_nb ? strdup(key) : NULL;
+    struct prefetch *prefetch = opal_pmix.get_nb ? malloc(sizeof *prefetch) : NULL;
 
-    if (copy && opal_pmix.get_nb(&process, copy, NULL, free_key, copy) != OPAL_SUCCESS)
-        free(copy);
+    if (!prefetch)
+        return false;
+    *prefetch = (struct prefetch){callback, argument};
+    if (opal_pmix.get_nb(&process, key, NULL, end_prefetch, prefetch) == OPAL_SUCCESS)
+        return true;
+    free(prefetch);
+    return false;
 }
 
 void runtime_replace(char **keys, const void *bytes, size_t length)

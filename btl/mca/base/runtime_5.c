@@ -58,29 +58,42 @@ int runtime_put(const char *key, void *bytes, size_t length)
     return status;
 }
 
-size_t runtime_get(opal_process_name_t process, const char *key, bool from_this_host, void *bytes,
+/*
+ * The peer's host waits for a key that the peer has not put, which is for ever if the peer lacks
+ * this component. The limit is on that wait alone. After a fence, a missing key will never come.
+ * The numbers are odd, so as not to fall due together with PRRTE's check on every other second.
+ */
+enum { SECONDS_AFTER_FENCE = 3, SECONDS_WITHOUT_FENCE = 121 };
+
+size_t runtime_get(opal_process_name_t process, const char *key, bool may_wait, void *bytes,
                    size_t size)
 {
-    uint8_t *found = NULL;
+    int seconds = opal_pmix_base_async_modex ? SECONDS_WITHOUT_FENCE : SECONDS_AFTER_FENCE;
+    pmix_info_t directive;
+    pmix_proc_t owner;
+    pmix_value_t *found = NULL;
     size_t length = 0;
-    int status;
 
-    if (from_this_host) {
-        OPAL_MODEX_RECV_STRING_IMMEDIATE(status, key, &process, &found, &length);
-    } else {
-        OPAL_MODEX_RECV_STRING(status, key, &process, &found, &length);
+    OPAL_PMIX_CONVERT_NAME(&owner, &process);
+    if (may_wait)
+        PMIX_INFO_LOAD(&directive, PMIX_TIMEOUT, &seconds, PMIX_INT);
+    else
+        PMIX_INFO_LOAD(&directive, PMIX_OPTIONAL, NULL, PMIX_BOOL);
+    if (PMIx_Get(&owner, key, &directive, 1, &found) != PMIX_SUCCESS || !found)
+        return 0;
+    if (found->type == PMIX_BYTE_OBJECT && found->data.bo.bytes) {
+        length = MIN(found->data.bo.size, size);
+        memcpy(bytes, found->data.bo.bytes, length);
     }
-    length = status == PMIX_SUCCESS && found ? MIN(length, size) : 0;
-    if (length > 0)
-        memcpy(bytes, found, length);
-    free(found);
+    PMIX_VALUE_RELEASE(found);
     return length;
 }
 
 /* PMIx may read the arguments of a request until it has answered, so each has its own copy. */
 struct prefetch {
     pmix_proc_t process;
-    pmix_key_t key;
+    runtime_done_callback *callback;
+    void *argument;
 };
 
 struct publication {
@@ -88,22 +101,27 @@ struct publication {
     char bytes[];
 };
 
-static void end_prefetch(pmix_status_t status UNUSED, pmix_value_t *value UNUSED, void *prefetch)
+static void end_prefetch(pmix_status_t status UNUSED, pmix_value_t *value UNUSED, void *argument)
 {
+    struct prefetch *prefetch = argument;
+
+    prefetch->callback(prefetch->argument);
     free(prefetch);
 }
 
-void runtime_prefetch(opal_process_name_t process, const char *key)
+bool runtime_prefetch(opal_process_name_t process, const char *key, runtime_done_callback *callback,
+                      void *argument)
 {
-    struct prefetch *prefetch = calloc(1, sizeof *prefetch);
+    struct prefetch *prefetch = malloc(sizeof *prefetch);
 
     if (!prefetch)
-        return;
+        return false;
+    *prefetch = (struct prefetch){.callback = callback, .argument = argument};
     OPAL_PMIX_CONVERT_NAME(&prefetch->process, &process);
-    PMIx_Load_key(prefetch->key, key);
-    if (PMIx_Get_nb(&prefetch->process, prefetch->key, NULL, 0, end_prefetch, prefetch) !=
-        PMIX_SUCCESS)
-        free(prefetch);
+    if (PMIx_Get_nb(&prefetch->process, key, NULL, 0, end_prefetch, prefetch) == PMIX_SUCCESS)
+        return true;
+    free(prefetch);
+    return false;
 }
 
 static void end_request(pmix_status_t status UNUSED, void *arguments)

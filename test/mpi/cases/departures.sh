@@ -1,9 +1,12 @@
 # shellcheck shell=bash
 # Ranks that move, leave, block or die while a peer depends on them.
-declare programs
+declare programs each_rank
 
 test_case departure-many-moves --both-series -- many_moves
 test_case departure-stranger --both-series -- stranger_is_not_waited_for
+test_case departure-rank-lacks-component --both-series -- rank_lacks_component
+test_case departure-rank-declines-late --both-series -- rank_declines_without_modex
+test_case departure-all-are-reached --both-series --hosts 4 -- all_are_reached
 test_case departure-closes-cleanly --both-series -- nothing_is_left_over
 test_case departure-stuck-in-callback --both-series -- stuck_in_callback
 test_case departure-finalize-waits --both-series -- finalize_waits
@@ -89,6 +92,28 @@ stranger_is_not_waited_for() {
         --mca pmix_base_collect_data 0 "$programs/departures" stranger
     expect_carried
     has_said 'asking the runtime for the address' || fail "no address had to be fetched"
+}
+
+# An address that is missed would leave one pair of ranks to TCP, which nothing else shows.
+all_are_reached() {
+    OMPI_MCA_btl_verbs_required=1 job 4 "$programs/mpi-check" incast=100 collectives=100
+}
+
+expect_rank_0_went_without() {
+    expect "the connections of each rank that has verbs" "$(counters connections)" = 0
+}
+
+rank_lacks_component() {
+    # shellcheck disable=SC2016
+    any_job 2 bash -c '((!OMPI_COMM_WORLD_RANK)) || export OMPI_MCA_btl=self,tcp; exec "$@"' - \
+        "$programs/mpi-check" collectives=100
+    expect_rank_0_went_without
+}
+
+rank_declines_without_modex() {
+    any_job 2 --mca pmix_base_async_modex 1 --mca pmix_base_collect_data 0 \
+        "$each_rank" '' if_exclude=softib0 "$programs/mpi-check" collectives=100
+    expect_rank_0_went_without
 }
 
 nothing_is_left_over() {

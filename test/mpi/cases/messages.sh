@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The component is silent when it is not wanted, and speaks once when it is set up wrongly.
-declare programs lock_limit where_a_rank_declines
+declare programs lock_limit
 
 test_case silent-without-device --both-series --bare -- silent_without_device
 test_case silent-when-not-chosen --both-series --one-host -- silent_when_not_chosen
@@ -14,8 +14,7 @@ test_case error-include-and-exclude --adapters 2 -- \
 test_case error-port-down --ports 2 -- refuses_port_that_is_down
 test_case error-malformed-values --both-series -- refuses_malformed_values
 test_case error-tiny-lock-limit -- refuses_tiny_lock_limit
-test_case error-one-tiny-lock-limit --both-series "${where_a_rank_declines[@]}" -- \
-    one_rank_has_tiny_lock_limit
+test_case error-one-tiny-lock-limit --both-series -- one_rank_has_tiny_lock_limit
 test_case error-required-without-device --both-series --bare -- required_without_device
 test_case error-required --both-series -- required_ends_the_job
 

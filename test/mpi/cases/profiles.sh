@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Every kind of adapter that softib can be, and fabrics that are set up unusually.
-declare top programs where_a_rank_declines
+declare top programs
 
 # meson lists the cases before softib is built, so the names come from softib's source.
 profiles=$(sed -En 's/^ *\{"([a-z0-9-]+)", .*/\1/p' "$top/test/softib/model/profile.c")
@@ -13,9 +13,8 @@ test_case fabric-separate-subnets --adapters 2 -- crossed_subnets
 test_case fabric-partition -- partition
 test_case fabric-bad-datagrams --hosts 4 -- bad_datagrams
 test_case fabric-64-ranks --hosts 16 -- checks 64 collectives=100
-test_case failing-registration --both-series "${where_a_rank_declines[@]}" -- \
-    each_call_fails ibv_reg_mr
-test_case failing-queue-pair "${where_a_rank_declines[@]}" -- each_call_fails ibv_create_qp
+test_case failing-registration --both-series -- each_call_fails ibv_reg_mr
+test_case failing-queue-pair -- each_call_fails ibv_create_qp
 
 every_profile_has_a_case() {
     expect "the profiles that have a case" "$profiles" = "$(softib profiles)"

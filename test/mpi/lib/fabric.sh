@@ -4,11 +4,6 @@
 
 placement=()
 
-# A known fault: under Open MPI 5, a rank waits for ever for the address of a rank on another host
-# whose component has declined. The cases in which that happens take these options.
-where_a_rank_declines=()
-! is_openmpi5 || where_a_rank_declines=(--one-host)
-
 use_plain_machine() {
     placement=(--oversubscribe --bind-to none)
     export OMPI_MCA_btl_tcp_if_include=lo
