@@ -2,7 +2,7 @@
 
 bool apm_is_offered(const struct ibv_device_attr *device, const struct ibv_port_attr *port)
 {
-    /* Soft-RoCE advertises it, but the kernel refuses an alternate path on any Ethernet port. */
+    /* Soft-RoCE advertises APM, but the kernel refuses an alternate path on any Ethernet port. */
     return (device->device_cap_flags & IBV_DEVICE_AUTO_PATH_MIG) &&
            port->link_layer != IBV_LINK_LAYER_ETHERNET;
 }

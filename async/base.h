@@ -26,7 +26,7 @@ struct async_options {
     bool run_every_poll; /* for a caller that steps time itself */
 };
 
-/* Zero it before the first async_init. */
+/* Zero the base before the first async_init. */
 struct async_base {
     struct async_state *state;
     _Atomic uint64_t last_run; /* in ticks */

@@ -53,7 +53,7 @@ static void on_event(UNUSED evutil_socket_t fd, UNUSED short what, void *argumen
     struct async_state *state = handler->state;
 
     pthread_mutex_lock(&state->lock);
-    /* If it has been changed, what fired is its old setting. */
+    /* If the handler has been changed, what fired is its old setting. */
     if (!handler->is_changed && !handler->is_fired)
         queue_fired(state, handler);
     pthread_mutex_unlock(&state->lock);

@@ -207,16 +207,14 @@ void send_queue_note_last_wqe(struct send_queue *queue);
 
 /* After this, nothing more is sent on the connection or placed through it. */
 void conn_close(struct conn *conn, enum conn_buffers buffers);
-/* Marks the adapter's closed connections that will add no more CQEs. Returns whether there is any.
- */
+/* Marks the adapter's closed connections that will add no more CQEs. Returns true if any. */
 bool conns_mark_drained(struct adapter *adapter);
 /* Destroying a QP erases its CQEs, so the caller has polled them. Its RDMA and ring are gone. */
 void conn_destroy(struct conn *conn);
 
 /* Finding one */
 
-/* With XRC, a message for a rank that has left can reach another. The mask keeps it from fitting.
- */
+/* With XRC, a message for a rank that has left can reach another. The mask makes its key miss. */
 static inline struct conn *conn_named(struct conn_table *table, uint32_t key_on_wire)
 {
     return idmap_find(&table->keys, key_on_wire ^ table->key_mask);

@@ -10,8 +10,7 @@
 
 struct conn;
 
-/* How sure we are that a path works. It matters because a dead Ethernet neighbour blocks a second.
- */
+/* How sure we are that a path works. Looking up a dead Ethernet neighbour blocks a second. */
 enum path_trust { PATH_SPECULATIVE, PATH_PREFERRED, PATH_CONFIRMED };
 
 enum { EVERY_REMOTE_RAIL = MAX_RAILS };

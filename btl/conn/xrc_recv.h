@@ -14,8 +14,7 @@
 /* Returns false with errno set. */
 bool xrc_recv_create(struct conn *conn);
 void xrc_recv_release(struct conn *conn);
-/* Makes the connection hold the receive QP of the peer's send QP, connected. Gives 0 or an errno.
- */
+/* Holds and connects the receive QP of the peer's send QP. Gives 0 or an errno. */
 int xrc_recv_connect(struct conn *conn, const struct conn_params *peer);
 /* After this, nothing more from the send QP that an XRC_STOP names can be placed. */
 void xrc_recv_stop(struct transport *transport, const struct control *stop);

@@ -157,8 +157,7 @@ static void send_arming_packet(struct conn *conn)
     send_bare_ack(conn);
 }
 
-/* The adapter migrates without asking, and its event may be late. So query before every decision.
- */
+/* The adapter migrates without asking, and its event may be late. So each decision queries. */
 static void synchronise(struct conn *conn)
 {
     struct apm_state *apm = apm_of(conn);

@@ -15,8 +15,7 @@ struct rail_pair {
 
     /* Only repair.c writes these. */
     unsigned flaps;
-    uint32_t
-        unannounced_lost_epoch; /* of a connection whose loss the peer should hear of at once */
+    uint32_t unannounced_lost_epoch; /* of a loss that the peer should hear of at once */
     /* Only ack_timeout.c writes this. */
     uint64_t timed_out_at;
 };

@@ -74,8 +74,7 @@ bool repair_improve_primary_conn(struct endpoint *endpoint)
         any_held |= rail_pair_is_ready(pair) && conn_is_held(pair->conn);
     if (!best || !old || best == old)
         return any_held;
-    /* With everything acknowledged, nothing of ours is left on the old connection or in its ring.
-     */
+    /* With everything acknowledged, nothing is left on the old connection or in its ring. */
     if (!send_is_idle(endpoint))
         return true;
     choose_primary_conn(endpoint);

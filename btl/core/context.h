@@ -14,8 +14,7 @@ struct transport {
     struct async_base *base;
     struct transport_client client;
     uint64_t counters[COUNTER_COUNT];
-    /* The fast path has time for one counter. This one is read as both `inline` and `ring_sends`.
-     */
+    /* The fast path has time for one counter. This is read as both `inline` and `ring_sends`. */
     uint64_t fast_ring_sends;
 
     /* Each layer's state, which is declared in that layer's header and written only there. */

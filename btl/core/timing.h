@@ -14,8 +14,7 @@
 #define PORT_QUERY_INTERVAL (500 * MILLISECOND)
 /* After an error on a port, its event gets this long to come before the port is queried. */
 #define PORT_SUSPICION_DELAY (10 * MILLISECOND)
-/* While a peer is silent, our own ports are queried this often: our address may be the stale one.
- */
+/* While a peer is silent, our ports are queried this often: our own address may be stale. */
 #define PORT_DOUBT_INTERVAL SECOND
 #define ATOMIC_PROBE_INTERVAL (500 * MILLISECOND)
 /* A stopped RoCE QP is destroyed once its port has worked for this long. */

@@ -36,8 +36,7 @@ void adapter_choose_sizes(struct adapter *adapter)
              receives;
 
     adapter->send_depth = within(SEND_DEPTH, limits->max_qp_wr, quarter / 2);
-    /* When many ranks connect to one, each datagram that finds no receive is sent again and again.
-     */
+    /* When many ranks connect to one, each datagram that finds no receive is sent repeatedly. */
     adapter->ud_depth = within(MAX(peers * MOST_DATAGRAMS / MOST_PEERS, (uint64_t)FEWEST_DATAGRAMS),
                                limits->max_qp_wr, quarter / 2 / limits->phys_port_cnt);
     adapter->max_frags = within(MAX_FRAGS, MAX_FRAGS, quarter / 2);

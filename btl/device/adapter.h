@@ -50,7 +50,7 @@ bool adapter_open(struct adapter *adapter, async_event_handler *handler);
 bool adapter_start(struct adapter *adapter);
 /* About how much adapter_start would pin. */
 uint64_t adapter_start_bytes(const struct adapter *adapter);
-/* Its connections and its rails' connectors are gone already. */
+/* The adapter's connections and its rails' connectors are gone already. */
 void adapter_close(struct adapter *adapter);
 
 /* Only marks the adapter: the tick does the rest. */
@@ -58,7 +58,7 @@ void adapter_fail(struct adapter *adapter, const char *cause);
 /* Whether the time has come for another attempt to open a closed adapter. */
 bool adapter_take_reopen_turn(struct adapter *adapter);
 void adapter_count_conn(struct adapter *adapter, int change);
-/* Its rails in turn, from NULL to NULL. */
+/* The adapter's rails in turn, from NULL to NULL. */
 struct rail *adapter_next_rail(const struct adapter *adapter, struct rail *rail);
 
 static inline bool adapter_is_open(const struct adapter *adapter)

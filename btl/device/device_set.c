@@ -44,8 +44,7 @@ static bool wants_hardware_atomics(const struct transport *transport, const stru
     return !devices_of(transport)->adapters[0].uses_xrc;
 }
 
-/* Ranks with the same number share XRC domains. Paths name rails by index, so the rails count too.
- */
+/* Ranks with the same number share XRC domains. Paths name rails by index, so rails count too. */
 static uint64_t xrc_domain_id(const struct transport *transport)
 {
     const struct device_set *devices = devices_of(transport);
@@ -121,8 +120,7 @@ size_t devices_fini(struct transport *transport)
     return leaks;
 }
 
-/* An adapter without connections can only get handshakes, and the tick polls often enough for
- * those. */
+/* An adapter without connections gets only handshakes, for which the tick's poll will do. */
 void devices_choose_polled(struct transport *transport)
 {
     struct device_set *devices = devices_of(transport);

@@ -25,8 +25,7 @@ struct wr_remote {
     uint32_t rkey;
 };
 
-/* The callers set only what their opcode reads: clearing a WR costs as much as the rest of a post.
- */
+/* Callers set only what their opcode reads: clearing a WR costs as much as the rest of a post. */
 static ALWAYS_INLINE int post_with_head(struct wr_head *head, enum ibv_wr_opcode opcode,
                                         struct ibv_send_wr *wr)
 {

@@ -35,8 +35,7 @@ struct region *region_allocate(struct transport *transport, size_t length, unsig
                                struct adapter *adapter);
 /* Returns false with errno set. */
 bool region_pin(struct region *region, struct adapter *adapter);
-/* Whether so many more bytes could be pinned now. Nothing is reclaimed, and nothing stays pinned.
- */
+/* Whether so many more bytes could be pinned now. Nothing is reclaimed or left pinned. */
 bool region_could_pin(const struct adapter *adapter, size_t length);
 /* Has peers send this adapter their atomics on the region, for as long as the MR lives. */
 void region_serve_atomics_on(struct region *region, const struct adapter *adapter);

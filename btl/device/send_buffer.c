@@ -49,8 +49,7 @@ size_t buffer_pools_fini(struct transport *transport)
 static bool pin_on_started_adapters(struct transport *transport, struct region *region)
 {
     FOR_EACH_ADAPTER (adapter, transport) {
-        /* A failed adapter pins nothing more, yet its connections may post until they are closed.
-         */
+        /* A failed adapter pins nothing more, yet its connections may post until closed. */
         if (adapter->state == ADAPTER_FAILED ||
             (adapter->state == ADAPTER_STARTED && !region_pin(region, adapter)))
             return false;

@@ -15,8 +15,7 @@ static bool wants_memory(const struct adapter *adapter)
     return adapter->state == ADAPTER_STARTED;
 }
 
-/* Locked memory that the user's regions must leave, so that a connection or a failover can follow.
- */
+/* Locked memory that the user's regions must leave, for later connections and failovers. */
 static uint64_t reserve(const struct transport *transport)
 {
     uint64_t bytes = MIN(transport->memlock_limit / RESERVE_SHARE, (uint64_t)LARGEST_RESERVE);

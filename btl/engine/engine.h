@@ -56,8 +56,7 @@ void endpoint_close_atomic_qps(struct endpoint *endpoint, const struct adapter *
 /* Its QPs are destroyed already. */
 void endpoint_destroy(struct endpoint *endpoint);
 
-/* control.c: the stream's next message, of any kind. A ring's reader has cleared `trailer->kind`.
- */
+/* control.c: the stream's next message, of any kind. A ring's reader clears `trailer->kind`. */
 void receive_in_general(struct endpoint *endpoint, struct trailer *trailer, uint8_t kind,
                         size_t length);
 void receive_unsequenced(struct conn *conn, struct trailer *trailer, size_t length);

@@ -1,5 +1,4 @@
-/* The periodic work: ports, adapters, closed connections, and the endpoints that asked for a tick.
- */
+/* The periodic work: ports, adapters, closed connections, and endpoints that asked for it. */
 #include "btl/connect/keepalive.h"
 #include "btl/connect/repair.h"
 #include "btl/connect/xrc_stall.h"

@@ -31,8 +31,7 @@ struct atomic_qp {
     uint32_t epoch; /* the origin counts its requesters */
     uint32_t remote_qpn;
     uint8_t mtu, timeout;
-    uint8_t
-        depth; /* how many results the responder saves, and so how many atomics may be unanswered */
+    uint8_t depth; /* of the responder's saved results: so many atomics may be unanswered */
     uint8_t path_count;
     struct path paths[2]; /* the second is for APM */
 };

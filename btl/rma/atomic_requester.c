@@ -118,8 +118,7 @@ static void ask_for_responder(struct conn *conn)
     struct atomic_qps *qps = atomic_qps_of(endpoint);
     const struct apm_state *apm = &conn->queue->apm;
 
-    /* With XRC, a connection can outlive the peer's GID. The peer would refuse its path for ever.
-     */
+    /* With XRC, a connection can outlive the peer's GID. The peer would always refuse it. */
     if (path_is_disowned(endpoint, &conn->path)) {
         conn_fail_quietly(conn);
         return;
@@ -219,8 +218,7 @@ void atomic_requester_receive(struct endpoint *endpoint, const struct control *c
 
 /* Following the connection */
 
-/* Has the QP take its alternate path too, if the adapter has not done so. Returns whether it has.
- */
+/* Has the QP take its alternate path too, if the adapter has not done so. Returns success. */
 static bool migrate(struct atomic_requester *requester)
 {
     const struct atomic_qp *end = &requester->end;
@@ -270,8 +268,7 @@ static void close_if_useless(struct endpoint *endpoint)
 
 /* Posting */
 
-/* Whether the connection's adapter can post an atomic now. If it never can, the peer is given up.
- */
+/* Whether the connection's adapter can post an atomic now. If never, the peer is given up. */
 static bool can_issue_atomics(const struct conn *conn)
 {
     enum atomic_support support = atomic_support_of(conn->adapter);
@@ -423,8 +420,7 @@ static void resume(struct atomic_requester *requester, uint64_t now)
     }
 }
 
-/* Making a responder takes the target's software, which is surely there when a window is created.
- */
+/* Making a responder takes the target's software, which surely runs while a window is created. */
 static void ask_ahead_of_need(struct endpoint *endpoint)
 {
     struct atomic_qps *qps = atomic_qps_of(endpoint);

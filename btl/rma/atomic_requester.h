@@ -9,8 +9,7 @@
  * to the adapter that serves the atomic, and is the model for a requester if there is none.
  */
 bool atomic_requester_post(struct conn *conn);
-/* From the run queue: resumes a failed requester, replaces a stale one, or makes one ahead of need.
- */
+/* From the run queue: resumes a failed requester, replaces a stale one, or makes one early. */
 void atomic_requester_run(struct endpoint *endpoint);
 /* The index plus one of the peer's adapter that the requester cannot reach now, or 0. */
 unsigned atomic_requester_blocked_on(const struct endpoint *endpoint);

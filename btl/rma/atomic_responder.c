@@ -5,8 +5,7 @@
 #include "btl/conn/conn_qp.h"
 #include "btl/message/send.h"
 
-/* What a connected QP has fixed for good: the adapter's replies go wrong if one of these changes.
- */
+/* What a connected QP has fixed for good: its replies go wrong if one of these changes. */
 struct reply_route {
     uint16_t remote_lid, pkey_index;
     uint8_t gid_index;
@@ -96,8 +95,7 @@ static void receive_request(struct endpoint *endpoint, const struct atomic_qp_pa
     send_control(endpoint, &answer);
 }
 
-/* A port that does not work may yet return with its old addresses. One that works has shown them.
- */
+/* A port that does not work may yet return with its old addresses. A working port will not. */
 static bool may_work_again(const struct atomic_responder *responder, unsigned index)
 {
     const struct endpoint *endpoint = responder->end.endpoint;

@@ -9,8 +9,7 @@ enum {
     STRIPE_ALIGNMENT = 4 * KIB,
     /* Short enough that a faster rail takes its share. */
     LONGEST_STRIPE = MIB,
-    /* Messages wait behind two fragments at most: one under way, and one that keeps the wire busy.
-     */
+    /* Messages wait behind two fragments at most: one under way, and one to keep the wire busy. */
     LONGEST_FRAG = 4 * MIB,
 };
 

@@ -28,8 +28,7 @@ struct transfer_set {
 /* An endpoint's part: the fragments that are on no connection. */
 struct transfer_queues {
     struct rdma_frag_list waiting;
-    struct rdma_frag_list
-        awaiting_stop; /* were on a lost connection, until the peer stops its QP */
+    struct rdma_frag_list awaiting_stop;  /* of a lost connection, until QP_STOPPED */
     struct rdma_frag_list awaiting_reply; /* went as messages, whose replies come in this order */
     uint16_t awaiting_reply_count;
     /* The first that waits is an atomic for the peer's adapter of this index plus one; or 0. */

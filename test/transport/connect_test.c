@@ -1,4 +1,4 @@
-/* First contact, the choice of paths, and parting. */
+/* First contact, the choice of paths, and disconnecting. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

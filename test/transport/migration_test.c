@@ -5,7 +5,7 @@
 
 static const struct softib_config dual_port = {.ports = 2};
 
-/* One channel only, so that each fault is one migration. */
+/* One connection only, so that each fault is one migration. */
 static void connect_once(struct softib_config fabric)
 {
     simulation_create(fabric);

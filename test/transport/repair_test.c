@@ -333,8 +333,7 @@ static void a_storm_of_faults_makes_few_notices(void **state UNUSED)
 
 enum { LOCK_LIMIT = 8 * MIB, SMALL_WINDOW = 256 * KIB, WINDOWS = LOCK_LIMIT / SMALL_WINDOW };
 
-/* Host 0's second adapter has no cable yet, so nothing is pinned on it. Returns the pinned windows.
- */
+/* Host 0's second adapter has no cable yet, so nothing is pinned on it. Counts pinned windows. */
 static unsigned fill_the_lock_limit(struct memory windows[WINDOWS], bool limit_binds)
 {
     unsigned pinned = 0;

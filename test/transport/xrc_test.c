@@ -70,7 +70,7 @@ static void queue_pairs_follow_hosts_in_any_storm(void **state UNUSED)
     }
 }
 
-/* Rank 4 offers the receiver that rank 0's trunk takes, and leaves MPI before it connects it. */
+/* Rank 4 offers the receive QP that rank 0 takes, and leaves MPI before connecting that QP. */
 static void nobody_waits_for_a_rank_that_sleeps_in_its_handshake(void **state UNUSED)
 {
     for (int first_speaker = 0; first_speaker < 2; first_speaker++) {
@@ -218,7 +218,7 @@ static void one_broken_trunk_is_repaired_for_all_on_it_and_harms_no_other(void *
     simulation_end();
 }
 
-/* The sleeper keeps the old receiver alive, so only a fence can shut out the first put's packet. */
+/* The sleeper keeps the old receive QP alive, so only XRC_STOP shuts out the first put. */
 static void a_late_put_finds_the_shared_receiver_stopped(void **state UNUSED)
 {
     start_connected((struct softib_config){0});

@@ -14,8 +14,7 @@ struct listeners {
     } each[PORT_MAX_GIDS];
     uint32_t version_seen; /* of the rail's address */
     uint64_t retry_at;
-    struct rdma_cm_id
-        *incoming; /* rdmacm.c keeps a request's id here while the handshake decides */
+    struct rdma_cm_id *incoming; /* rdmacm.c: a request's id, while the handshake decides */
 };
 
 static inline struct listeners *listeners_of(const struct rail *rail)

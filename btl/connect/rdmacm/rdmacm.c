@@ -79,8 +79,7 @@ static void rdmacm_note_ready(struct conn *conn)
         release_if_done(conn);
 }
 
-/* Before the connection is ready, the user is told nothing, and the search for paths tries again.
- */
+/* Before the connection is ready, the user is told nothing, and the search tries again. */
 static void give_up(struct conn *conn, const char *cause)
 {
     char ends[ENDPOINT_TEXT_SIZE];

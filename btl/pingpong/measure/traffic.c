@@ -99,8 +99,7 @@ static bool open_transport(struct traffic *traffic, const struct survey *survey,
     struct tool *tool = traffic->tool;
     struct config config = tool->options.config;
 
-    /* A soak may reset an adapter or change an address, which a hardware atomic does not survive.
-     */
+    /* A soak may reset an adapter or change an address, which hardware atomics do not survive. */
     if (is_soak && config.atomics == ATOMICS_AUTO)
         config.atomics = ATOMICS_MESSAGES;
     traffic->transport = transport_open(&(struct transport_options){
