@@ -4,7 +4,9 @@ import os
 import re
 import socket
 import subprocess
+import tempfile
 import unittest
+from pathlib import Path
 
 from support import BRIEFLY, LIMIT, SOFTIB, TOOL, Case, on_softib, run, softib
 
@@ -55,6 +57,27 @@ class Usage(Case):
             self.assertIn(f"--{flag}", manual)
         for cause in causes:
             self.assertIn(f"`{cause}`", source("docs/pingpong.md"))
+
+    def test_report_takes_sizes_as_the_pingpong_does(self) -> None:
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        script = source("scripts/btl-verbs-report.in").replace("@PROGRAMS_FROM_HERE@", ".")
+        stubs = {name: "#!/bin/sh\n" for name in ("mpirun", "btl-verbs-mpirun", "mpi-check")}
+        for name, text in {"report": script, **stubs}.items():
+            (folder / name).write_text(text)
+            (folder / name).chmod(0o755)
+
+        def report(size: str) -> subprocess.CompletedProcess[str]:
+            return subprocess.run(["./report", "--largest", size, "a", "b"], cwd=folder, text=True,
+                                  env={**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"},
+                                  capture_output=True, timeout=LIMIT)
+
+        for size, largest in [("4M", 4 << 20), ("064k", 64 << 10), ("1024", 1024)]:
+            self.assertEqual(report(size).returncode, 0)
+            self.assertIn(f"speed pair {largest}\n", (folder / "btl-verbs-report.txt").read_text())
+        for size in ["5M", "1023", "1G", "4MB", "M", ""]:
+            refused = report(size)
+            self.assertEqual(refused.returncode, 2)
+            self.assertIn(f"1K to 4M, not '{size}'", refused.stderr)
 
     def test_links_no_open_mpi(self) -> None:
         libraries = run("ldd", TOOL)
