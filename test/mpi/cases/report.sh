@@ -16,7 +16,7 @@ report_usage() {
     stage_report
     "$report" --help | grep -q 'Exit status'
     for words in '' localhost 'localhost localhost localhost' 'localhost a,b' \
-        '--bogus localhost localhost' '-t 0 localhost localhost' '--largest=1K localhost localhost' \
+        '--bogus localhost localhost' '-t 0 localhost localhost' '--largest=5M localhost localhost' \
         'localhost localhost --port' 'localhost localhost -o' '-o no/folder localhost localhost'; do
         status=0
         # shellcheck disable=SC2086
