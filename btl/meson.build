@@ -51,6 +51,7 @@ transport_sources = files(
   'peer/path.c',
   'peer/peer_table.c',
   'peer/schedule.c',
+  'rma/atomic.c',
   'rma/atomic_qp.c',
   'rma/atomic_requester.c',
   'rma/atomic_responder.c',

@@ -146,6 +146,8 @@ int conn_connect(struct conn *conn, const struct path *path, const struct conn_p
         return error;
     conn->state = CONN_ACCEPTED;
     conn->mtu = attr.mtu;
+    conn->sl = attr.path.sl;
+    conn->traffic_class = attr.path.grh.traffic_class;
     conn->max_reads = attr.reads_out;
     conn->peer_key = htole32(peer->key);
     conn->peer_flush_mr = peer->flush_mr;

@@ -63,6 +63,7 @@ struct conn {
     uint32_t last_posted, last_signaled; /* positions of this connection's own WRs */
     uint32_t reads, newest_completion;   /* on iWARP: reads under way, and what has passed them */
     uint8_t mtu, timeout, max_reads;
+    uint8_t sl, traffic_class; /* which rdma_cm may have chosen */
     bool has_failed, is_near;
     bool places_in_order;   /* so an eager ring is safe */
     bool is_quiet;          /* the QP takes no more receives */

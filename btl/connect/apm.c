@@ -331,9 +331,10 @@ static struct conn *only_conn(struct send_queue *queue)
     return LIST_FIRST(&queue->conns);
 }
 
+/* A process also leads its connection to itself. */
 static bool has_lower_name(struct conn *conn)
 {
-    return conn->adapter->transport->name < endpoint_name(conn->endpoint);
+    return conn->adapter->transport->name <= endpoint_name(conn->endpoint);
 }
 
 static struct conn *elect_leader(struct send_queue *queue)

@@ -68,9 +68,9 @@ void handshake_request(struct endpoint *endpoint, const struct path *path, enum 
         repair_lose_conn(pair);
     if (!pair || endpoint_is_over(endpoint) || !open_conn(endpoint, pair, path))
         return;
+    apm_propose(pair->conn);
     /* A process connects a QP to itself with no packet, except on iWARP, where the kernel must. */
     if (!endpoint_is_self(endpoint) || pair->conn->adapter->abilities.is_iwarp) {
-        apm_propose(pair->conn);
         handshake_repeat(pair, trust);
         return;
     }

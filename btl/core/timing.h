@@ -50,6 +50,8 @@
 #define APM_RETURN_DELAY (30 * SECOND)
 /* Between attempts to make or resume the QPs for atomics. */
 #define ATOMIC_RETRY_PAUSE (100 * MILLISECOND)
+/* An address that an atomic in flight depends on may be gone for this long, and still return. */
+#define ADDRESS_RETURN_LIMIT (30 * SECOND)
 /* Each endpoint is visited once in a period, and its connection probed if it was idle since. */
 #define KEEPALIVE_PERIOD (5 * SECOND)
 #define KEEPALIVE_STEP (100 * MILLISECOND)

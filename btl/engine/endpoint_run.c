@@ -11,6 +11,7 @@
 #include "btl/message/send.h"
 #include "btl/peer/peer_table.h"
 #include "btl/peer/schedule.h"
+#include "btl/rma/atomic.h"
 #include "btl/rma/atomic_requester.h"
 #include "btl/rma/atomic_responder.h"
 #include "btl/rma/rdma.h"
@@ -56,7 +57,7 @@ void endpoint_run(struct endpoint *endpoint)
         return;
     }
     send_flush(endpoint);
-    atomic_requester_run(endpoint);
+    atomics_run(endpoint);
     rdma_flush(endpoint);
     if (send_has_queued(endpoint))
         endpoint_connect(endpoint, false);

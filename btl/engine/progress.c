@@ -6,7 +6,7 @@
 #include "btl/engine/engine.h"
 #include "btl/message/send.h"
 #include "btl/peer/schedule.h"
-#include "btl/rma/atomic_requester.h"
+#include "btl/rma/atomic.h"
 #include "common/barrier.h"
 
 enum { POLL_BATCH = 16, BUSY_CALLS_PER_SWEEP = 16 };
@@ -167,7 +167,7 @@ static void handle_send(struct conn *conn, const struct ibv_wc *wc)
 static NOINLINE void handle_other_qp(struct adapter *adapter, const struct ibv_wc *wc)
 {
     if (wr_id_type(wc->wr_id) == WR_ATOMIC)
-        atomic_requester_complete(adapter->transport, wc);
+        atomic_complete(adapter->transport, wc);
     else
         ud_complete(adapter, wc);
 }

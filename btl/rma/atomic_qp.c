@@ -56,7 +56,7 @@ int atomic_qp_init(const struct atomic_qp *end, unsigned path)
 int atomic_qp_connect(const struct atomic_qp *end, unsigned path, uint32_t psn)
 {
     /* Requests flow one way, so one PSN serves both of a QP's directions. */
-    const struct qp_connect_attr attr = {
+    struct qp_connect_attr attr = {
         .path = path_ah_attr(end->endpoint, &end->paths[path]),
         .remote_qpn = end->remote_qpn,
         .remote_psn = psn,
@@ -66,13 +66,17 @@ int atomic_qp_connect(const struct atomic_qp *end, unsigned path, uint32_t psn)
         .reads_in = end->owner.kind == OWNER_ATOMIC_REQUESTER ? 0 : end->depth,
         .timeout = end->timeout};
 
+    attr.path.sl = end->sl;
+    attr.path.grh.traffic_class = end->traffic_class;
     return qp_connect(end->qp, &attr);
 }
 
-int atomic_qp_load_alternate(const struct atomic_qp *end)
+int atomic_qp_load_alternate(struct atomic_qp *end)
 {
-    struct ibv_ah_attr attributes = path_ah_attr(end->endpoint, &end->paths[ALTERNATE_PATH]);
-
-    return apm_load(end->qp, &attributes, rail_of(end, ALTERNATE_PATH)->port.pkey_index,
-                    end->timeout);
+    ASSERT(end->path_count > 1);
+    if (atomic_qp_can_use(end, ALTERNATE_PATH)) {
+        end->alternate = path_ah_attr(end->endpoint, &end->paths[ALTERNATE_PATH]);
+        end->alternate_pkey_index = rail_of(end, ALTERNATE_PATH)->port.pkey_index;
+    }
+    return apm_load(end->qp, &end->alternate, end->alternate_pkey_index, end->timeout);
 }

@@ -30,10 +30,12 @@ struct atomic_qp {
     struct adapter *adapter;
     uint32_t epoch; /* the origin counts its requesters */
     uint32_t remote_qpn;
-    uint8_t mtu, timeout;
+    uint8_t mtu, timeout, sl, traffic_class;
     uint8_t depth; /* of the responder's saved results: so many atomics may be unanswered */
     uint8_t path_count;
-    struct path paths[2]; /* the second is for APM */
+    struct path paths[2];         /* the second is for APM */
+    struct ibv_ah_attr alternate; /* as it was last loaded */
+    uint16_t alternate_pkey_index;
 };
 
 /* An endpoint's part. Both ends are made on demand, as most peers never need them. */
@@ -42,9 +44,10 @@ struct atomic_qps {
     /* The rest is written by atomic_requester.c. */
     struct atomic_requester *requester;
     uint32_t last_epoch;
-    /* Until a requester works again: the connection that one failed for, and the peer's adapter. */
-    uint32_t refused_conn_key;
-    uint8_t refused_adapter;
+    /* Since a requester last worked: how many have failed, and how many of them for want of a QP.
+     */
+    uint8_t failures, shortages;
+    uint8_t failed_adapter; /* the peer's */
 };
 
 static inline struct atomic_qps *atomic_qps_of(const struct endpoint *endpoint)
@@ -55,10 +58,11 @@ static inline struct atomic_qps *atomic_qps_of(const struct endpoint *endpoint)
 /* Creates `qp`, for the other fields, which are set. Returns false if the adapter refuses. */
 bool atomic_qp_create(struct atomic_qp *end);
 void atomic_qp_destroy(struct atomic_qp *end);
-/* From RESET to RTS over one of the paths, with the other loaded or not. Returns 0 or an errno. */
+/* From RESET to INIT, and on to RTS, over one of the paths. These three return 0 or an errno. */
 int atomic_qp_init(const struct atomic_qp *end, unsigned path);
 int atomic_qp_connect(const struct atomic_qp *end, unsigned path, uint32_t psn);
-int atomic_qp_load_alternate(const struct atomic_qp *end);
+/* If the alternate path is not usable now, it is loaded as it was the last time. */
+int atomic_qp_load_alternate(struct atomic_qp *end);
 /* Whether the path leaves from the QP's adapter, and is usable now. Safe for a peer's path. */
 bool atomic_qp_can_use(const struct atomic_qp *end, unsigned path);
 

@@ -14,6 +14,7 @@ struct reply_route {
 struct atomic_responder {
     struct atomic_qp end;
     struct reply_route routes[2];
+    uint64_t unreachable_since; /* 0 while its addresses hold */
 };
 
 void atomic_responder_close(struct endpoint *endpoint, const struct adapter *adapter)
@@ -68,10 +69,13 @@ static struct atomic_responder *open_responder(struct endpoint *endpoint,
                                         .epoch = origin->epoch,
                                         .remote_qpn = origin->qpn,
                                         .mtu = origin->mtu,
+                                        .sl = origin->sl,
+                                        .traffic_class = origin->traffic_class,
                                         .timeout = endpoint->transport->config.timeout,
                                         .depth = MIN(origin->depth, reads_accepted(adapter)),
                                         .path_count = origin->path_count,
                                         .paths = {origin->paths[0], origin->paths[1]}};
+    responder->unreachable_since = 0;
     atomic_qps_of(endpoint)->responder = responder;
     if (!open_qp(responder, origin->psn))
         atomic_responder_close(endpoint, NULL);
@@ -95,7 +99,7 @@ static void receive_request(struct endpoint *endpoint, const struct atomic_qp_pa
     send_control(endpoint, &answer);
 }
 
-/* A port that does not work may yet return with its old addresses. A working port will not. */
+/* A port that does not work may yet return with its old addresses. */
 static bool may_work_again(const struct atomic_responder *responder, unsigned index)
 {
     const struct endpoint *endpoint = responder->end.endpoint;
@@ -113,23 +117,38 @@ static bool may_work_again(const struct atomic_responder *responder, unsigned in
     return is.pkey_index == was->pkey_index && is.gid_index == was->gid_index;
 }
 
-static bool is_reachable(const struct atomic_responder *responder)
+static bool has_path(const struct atomic_responder *responder, const struct ibv_qp_attr *now)
 {
+    const struct atomic_qp *end = &responder->end;
+
+    if (end->path_count == 1)
+        return may_work_again(responder, PRIMARY_PATH);
+    /* A QP that has migrated cannot go back, and only an armed one can migrate. */
+    if (now->ah_attr.port_num == end->alternate.port_num &&
+        now->ah_attr.dlid == end->alternate.dlid)
+        return may_work_again(responder, ALTERNATE_PATH);
+    return may_work_again(responder, PRIMARY_PATH) ||
+           (now->path_mig_state == IBV_MIG_ARMED && may_work_again(responder, ALTERNATE_PATH));
+}
+
+static bool is_reachable(struct atomic_responder *responder)
+{
+    uint64_t time = transport_now(responder->end.adapter->transport);
     struct ibv_qp_init_attr unused;
     struct ibv_qp_attr now;
-    bool has_path = false;
 
     /* The event that tells of an error can be lost. */
-    if (ibv_query_qp(responder->end.qp, &now, IBV_QP_STATE | IBV_QP_AV, &unused) != 0 ||
+    if (ibv_query_qp(responder->end.qp, &now, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MIG_STATE,
+                     &unused) != 0 ||
         now.qp_state != IBV_QPS_RTS)
         return false;
-    /* A QP that has migrated cannot go back. */
-    bool has_migrated =
-        responder->end.path_count > 1 &&
-        path_is_at(responder->end.endpoint, &responder->end.paths[ALTERNATE_PATH], &now.ah_attr);
-    for (unsigned i = has_migrated; i < responder->end.path_count; i++)
-        has_path |= may_work_again(responder, i);
-    return has_path;
+    /* A port can work for a while before DHCP or the subnet manager gives its address back. */
+    if (has_path(responder, &now))
+        responder->unreachable_since = 0;
+    else if (!responder->unreachable_since)
+        responder->unreachable_since = time;
+    return !responder->unreachable_since ||
+           time - responder->unreachable_since < ADDRESS_RETURN_LIMIT;
 }
 
 static void say_lost(struct endpoint *endpoint, uint32_t epoch)
@@ -140,7 +159,7 @@ static void say_lost(struct endpoint *endpoint, uint32_t epoch)
 
 void atomic_responder_receive(struct endpoint *endpoint, const struct control *control)
 {
-    const struct atomic_responder *responder = atomic_qps_of(endpoint)->responder;
+    struct atomic_responder *responder = atomic_qps_of(endpoint)->responder;
 
     if (control->type == CONTROL_ATOMIC_QP_REQUEST)
         receive_request(endpoint, &control->atomic_qp);
@@ -152,8 +171,7 @@ void atomic_responder_receive(struct endpoint *endpoint, const struct control *c
 /* Told early, an origin that has no atomic unanswered loses nothing. */
 void atomic_responder_note_error(struct qp_owner *owner)
 {
-    const struct atomic_responder *responder =
-        CONTAINER_OF(owner, struct atomic_responder, end.owner);
+    struct atomic_responder *responder = CONTAINER_OF(owner, struct atomic_responder, end.owner);
 
     /* The event for a failed migration is of the same kind, and leaves the QP running. */
     if (!is_reachable(responder))

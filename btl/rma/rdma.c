@@ -2,7 +2,7 @@
 
 #include "btl/message/stream.h"
 #include "btl/peer/path.h"
-#include "btl/rma/atomic_requester.h"
+#include "btl/rma/atomic.h"
 #include "btl/rma/emulate.h"
 
 enum {
@@ -178,8 +178,7 @@ static bool do_atomic(struct endpoint *endpoint, const struct transfer *transfer
             continue;
         transfers_note_blocked(endpoint, 0);
         /* The adapter was reopened, so every origin's rkey is stale and all use messages. */
-        return has_fresh_key(conn, transfer) ? atomic_requester_post(conn)
-                                             : emulate_request(endpoint);
+        return has_fresh_key(conn, transfer) ? atomic_post_next(conn) : emulate_request(endpoint);
     }
     transfers_note_blocked(endpoint, adapter);
     return false;
@@ -201,5 +200,5 @@ unsigned rdma_blocked_on(const struct endpoint *endpoint)
 {
     unsigned adapter = transfers_of(endpoint)->blocked_on_adapter;
 
-    return adapter ? adapter : atomic_requester_blocked_on(endpoint);
+    return adapter ? adapter : atomics_blocked_on(endpoint);
 }

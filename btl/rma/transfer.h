@@ -1,6 +1,6 @@
 /*
  * The life of puts, gets and atomics. A transfer is cut into fragments, each of which waits, is
- * posted by rdma.c or atomic_requester.c or sent by emulate.c, and is replayed after a fault.
+ * posted by rdma.c or atomic.c or sent by emulate.c, and is replayed after a fault.
  */
 #ifndef BTL_RMA_TRANSFER_H
 #define BTL_RMA_TRANSFER_H
@@ -20,7 +20,7 @@ struct transfer_set {
     STAILQ_HEAD(, transfer) finished;
     unsigned frags_on_adapter[MAX_RAILS];
     struct pool frag_pool;
-    /* Only atomic_requester.c writes these two. */
+    /* Only atomic.c and atomic_requester.c write these two. */
     uint64_t resume_at;
     struct idmap requester_keys;
 };

@@ -150,6 +150,8 @@ static void code_atomic_qp(struct codec *codec, struct atomic_qp_params *params)
     CODEC_FIELD_BETWEEN(codec, params->qpn, 0, LARGEST_24_BITS);
     CODEC_FIELD_BETWEEN(codec, params->psn, 0, LARGEST_24_BITS);
     CODEC_FIELD_BETWEEN(codec, params->mtu, IBV_MTU_256, IBV_MTU_4096);
+    CODEC_FIELD_BETWEEN(codec, params->sl, 0, 15);
+    CODEC_FIELD(codec, params->traffic_class);
     CODEC_FIELD_BETWEEN(codec, params->depth, 1, UINT8_MAX);
     CODEC_FIELD_BETWEEN(codec, params->path_count, 1, ARRAY_LENGTH(params->paths));
     for (unsigned i = 0; i < params->path_count; i++)

@@ -168,7 +168,7 @@ enum control_type {
 /* One end of the QPs for atomics. CHECK and LOST have only the epoch. */
 struct atomic_qp_params {
     uint32_t epoch, qpn, psn;
-    uint8_t mtu, depth, path_count;
+    uint8_t mtu, sl, traffic_class, depth, path_count;
     struct path paths[2];
 };
 

@@ -128,12 +128,27 @@ static void a_path_that_cannot_come_back_is_a_loud_loss(void **state UNUSED)
             softib_fail_object(way == TARGET_RESET, 0, SOFTIB_CQ, 0);
         simulation_run_for(100 * MILLISECOND);
         softib_set_loss(port_at(0, 0, 1), SOFTIB_LOSE_NOTHING);
-        RUN_UNTIL(run.adds[0].completions && run.adds[BURST - 1].completions, 10 * SECOND);
+        RUN_UNTIL(run.adds[0].completions && run.adds[BURST - 1].completions,
+                  way == ORIGIN_MOVES ? ADDRESS_RETURN_LIMIT + 10 * SECOND : 10 * SECOND);
         EXPECT(run.adds[0].error == EHOSTUNREACH, "way %d lost no atomic", way);
         assert_non_null(strstr(nodes[0].failure, "hardware atomic was in flight"));
         assert_non_null(strstr(nodes[0].failure, "btl_verbs_atomics=messages"));
         free_window();
     }
+}
+
+static void the_origins_address_may_return_late(void **state UNUSED)
+{
+    create_window(fabrics[0]);
+    softib_set_loss(port_at(0, 0, 1), SOFTIB_LOSE_REPLIES);
+    start_burst();
+    softib_change_lid(port_at(0, 0, 1));
+    softib_set_loss(port_at(0, 0, 1), SOFTIB_LOSE_NOTHING);
+    simulation_run_for(20 * SECOND);
+    assert_int_equal(run.adds[0].completions, 0);
+    softib_restore_lid(port_at(0, 0, 1));
+    finish_burst(5 * SECOND);
+    free_window();
 }
 
 static void with_no_atomic_in_flight_a_new_address_loses_nothing(void **state UNUSED)
@@ -202,6 +217,39 @@ static void a_target_that_can_make_no_responder_is_waited_for_aloud(void **state
         softib_fail_call(1, "ibv_create_qp", 1, ENOMEM);
     assert_int_equal(node_count_notices(&nodes[0], "serves its atomics"), 1);
     finish_burst(5 * SECOND);
+    free_window();
+}
+
+static void a_lasting_want_of_qps_ends_the_job(void **state UNUSED)
+{
+    for (int host = 0; host < 2; host++) {
+        simulation_connect(fabrics[0]);
+        memset(&run, 0, sizeof run);
+        /* The target's own requester is made first, as only one call fails in each step. */
+        run.word = window_open(&nodes[1], sizeof(uint64_t));
+        simulation_run_for(SECOND);
+        run.own_window = window_open(&nodes[0], sizeof(uint64_t));
+        softib_fail_call(host, "ibv_create_qp", 1, ENOMEM);
+        start_burst();
+        for (uint64_t end = softib_now() + 30 * SECOND; softib_now() < end; simulation_step())
+            softib_fail_call(host, "ibv_create_qp", 1, ENOMEM);
+        assert_non_null(strstr(nodes[0].failure, "cannot make a queue pair for atomics"));
+        free_window();
+    }
+}
+
+static void a_first_atomic_waits_aloud_for_a_target_outside_mpi(void **state UNUSED)
+{
+    simulation_connect(fabrics[0]);
+    open_window();
+    nodes[0].transport->config.peer_timeout = 200;
+    nodes[1].is_asleep = true;
+    start_burst();
+    simulation_run_for(100 * SECOND);
+    assert_string_equal(nodes[0].notices, "");
+    RUN_UNTIL(run.adds[0].completions, 110 * SECOND);
+    assert_int_equal(node_count_notices(&nodes[0], "waits for the peer to enter MPI"), 1);
+    assert_non_null(strstr(nodes[0].failure, "btl_verbs_peer_timeout"));
     free_window();
 }
 
@@ -294,6 +342,9 @@ int main(void)
         cmocka_unit_test(an_unaligned_atomic_gives_the_right_value),
         cmocka_unit_test(only_a_job_with_windows_has_qps_for_atomics),
         cmocka_unit_test(a_target_that_can_make_no_responder_is_waited_for_aloud),
+        cmocka_unit_test(the_origins_address_may_return_late),
+        cmocka_unit_test(a_lasting_want_of_qps_ends_the_job),
+        cmocka_unit_test(a_first_atomic_waits_aloud_for_a_target_outside_mpi),
         cmocka_unit_test(chaos_that_keeps_the_addresses_loses_no_atomic),
         cmocka_unit_test(a_hardware_atomic_waits_aloud_for_its_adapter),
         cmocka_unit_test(the_limit_for_a_peer_ends_the_wait_of_an_atomic),

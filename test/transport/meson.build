@@ -35,6 +35,10 @@ test(
 # The whole sweep would take too long under the sanitizers, so they get a sample.
 sweep = executable('sweep', 'sweep.c', 'scenario.c', 'fault.c', dependencies: simulation)
 test('sweep-sample', sweep, args: ['pairs', '1500', '2'], suite: 'unit', timeout: 600)
+# Plans that once failed, which only the sweep of all pairs would meet again.
+foreach plan : ['2.1.303.7.1.330.0.0', '8.1.503.7.1.503.3.0']
+  test('sweep-plan-' + plan, sweep, args: plan, suite: 'sweep')
+endforeach
 test('sweep-pairs', sweep, args: ['pairs', '10000'], suite: 'sweep', timeout: 900)
 foreach topology : ['0', '1', '2', '3', '4', '5', '6', '7', '8', '9']
   test('sweep-singles-' + topology, sweep, args: ['singles', topology], suite: 'sweep', timeout: 900)

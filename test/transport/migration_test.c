@@ -123,6 +123,31 @@ static void transfers_in_flight_migrate_while_the_peer_is_outside_mpi(void **sta
     }
 }
 
+static void a_connection_to_oneself_migrates_with_its_atomics(void **state UNUSED)
+{
+    simulation_create(dual_port);
+    simulation_start();
+
+    struct memory word = window_open(&nodes[0], 8), old = memory_open(&nodes[0], 8);
+    struct tracked_transfer add;
+    node_send(&nodes[0], 0, 8);
+    for (int port = 1; port <= 2; port++) {
+        simulation_run_for(5 * SECOND);
+        softib_set_port_up(port_at(0, 0, port), false);
+        node_transfer(&nodes[0], 0, &add, TRANSFER_FETCH_ADD, &old, &word, 8);
+        node_send(&nodes[0], 0, 8);
+        RUN_UNTIL(add.completions, 2 * SECOND);
+        simulation_deliver(SECOND);
+        assert_int_equal(word.data[0], port);
+        softib_set_port_up(port_at(0, 0, port), true);
+    }
+    assert_int_equal(node_counter(&nodes[0], COUNTER_MIGRATIONS), 2);
+    assert_int_equal(node_counter(&nodes[0], COUNTER_REPAIRS), 0);
+    memory_close(&nodes[0], &word);
+    memory_close(&nodes[0], &old);
+    simulation_end();
+}
+
 static void the_way_home_is_armed_at_once_and_taken_later(void **state UNUSED)
 {
     connect_once(dual_port);
@@ -172,6 +197,7 @@ int main(void)
         cmocka_unit_test(routes_cut_in_turn_under_lmc),
         cmocka_unit_test(the_other_port_is_preferred_to_another_lid),
         cmocka_unit_test(transfers_in_flight_migrate_while_the_peer_is_outside_mpi),
+        cmocka_unit_test(a_connection_to_oneself_migrates_with_its_atomics),
         cmocka_unit_test(the_way_home_is_armed_at_once_and_taken_later),
         cmocka_unit_test(a_migration_that_fails_becomes_a_repair),
         cmocka_unit_test(it_can_be_turned_off_at_one_end),

@@ -118,6 +118,8 @@ static bool take_answer(struct cm_conn *cm_conn, const struct cm_event *event)
         packet.type != PACKET_ACCEPT || contact_sender_of(conn->rail, &packet) != conn->endpoint)
         return false;
     packet.path = cm_conn->request.path;
+    if (!path_is_usable(conn->endpoint, &packet.path))
+        return false;
     handshake_receive(conn->endpoint, &packet);
     return conn->state == CONN_READY;
 }

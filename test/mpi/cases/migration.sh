@@ -2,11 +2,7 @@
 # Automatic path migration: the adapter switches paths, and no connection is rebuilt.
 declare longest_stall
 
-test_case apm-ports --ports 2 -- flaps 4 flap_port --messages
-# Across hosts, a rank locks its own window through its connection to itself. That connection has no
-# alternate path, so a port failure costs it a repair.
-test_case apm-ports-one-host --one-host --ports 2 -- \
-    flaps 4 flap_port --messages --transfers --atomics
+test_case apm-ports --ports 2 -- flaps 4 flap_port --messages --transfers --atomics
 test_case apm-routes --lmc 2 -- flaps 3 flap_route --messages --transfers --atomics
 test_case apm-transfer-in-flight --ports 2 -- in_flight 4 --transfers --largest $((4 << 20))
 test_case apm-atomic-in-flight --ports 2 -- in_flight 2 --atomics
@@ -14,8 +10,7 @@ test_case apm-idle --ports 2 -- idle_connection
 test_case apm-both-ends --ports 2 -- both_ends_at_once
 test_case apm-absent-peer --ports 2 -- peer_is_away
 test_case apm-off --ports 2 -- switched_off
-soak_case 300 apm-ports-20 --one-host --ports 2 -- \
-    flaps 20 flap_port --messages --transfers --atomics
+soak_case 300 apm-ports-20 --ports 2 -- flaps 20 flap_port --messages --transfers --atomics
 soak_case 300 apm-routes-20 --lmc 2 -- flaps 20 flap_route --messages --transfers --atomics
 
 # await_armed QPS: two ranks have a QP at each end of a rail. Only large data connects a second.

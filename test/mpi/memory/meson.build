@@ -1,4 +1,12 @@
-memory_plugin = shared_module('plugin', 'plugin.c', include_directories: top_include, name_prefix: '')
+# A library in a namespace of its own would bring a second copy of a sanitizer's runtime.
+memory_plugin = shared_module(
+  'plugin',
+  'plugin.c',
+  include_directories: top_include,
+  name_prefix: '',
+  c_args: '-fno-sanitize=all',
+  link_args: '-fno-sanitize=all',
+)
 memory_ways = declare_dependency(
   link_with: static_library(
     'memory-ways',

@@ -12,6 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/barrier.h"
 #include "test/softib/model/report.h"
 #include "test/softib/model/task.h"
 #include "test/softib/model/transport.h"
@@ -169,7 +170,7 @@ static bool serve_send_doorbells(struct uar *uar, struct buffer *buffers)
         return false;
     for (int i = 0; i < BUFFERS; i++)
         memcpy(seen[i].rest, buffers[i].rest, sizeof(seen[i].rest));
-    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    barrier_after_device_write();
     for (struct qp *qp = qp_at(uar->first_qp); qp; qp = next_qp(qp))
         blocks += send_wqes_count(qp);
     for (int i = 0; i < BUFFERS; i++)
