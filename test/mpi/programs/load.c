@@ -70,11 +70,11 @@ static void exchange_messages(struct load *load, int to, int from)
                   load->comm, &requests[i]);
         MPI_Isend(message, size, MPI_BYTE, to, i, load->comm, &requests[BURST + i]);
     }
-    for (int left = 2 * BURST; left > 0; left--) {
+    /* Under threads, Open MPI 4.1's MPI_Waitany can wake with no request complete. */
+    for (int i = 0; i < 2 * BURST; i++) {
         MPI_Status status;
-        int i;
 
-        MPI_Waitany(2 * BURST, requests, &i, &status);
+        MPI_Wait(&requests[i], &status);
         load_note_progress(load);
         if (i >= BURST)
             continue;
