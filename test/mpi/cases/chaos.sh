@@ -33,6 +33,8 @@ soak_cases() {
         expect_hardware_atomics soak "$3" "$chaos $resumable"
 }
 soak_cases 31 40 480
+# At a high rate, the next fault could free a connection that the last one left stuck.
+soak_cases 32 2 120
 
 # On one adapter, only atomics that travel as messages survive every kind of fault.
 with_message_atomics() {
@@ -69,8 +71,8 @@ chaos_threads() {
 
 # soak SECONDS 'SOFTIB OPTIONS'
 soak() {
-    # In milliseconds: what one fault can cost.
-    local longest_fault=1800 ack_timeout=940 search_pause=2000 kind counts=''
+    # In milliseconds: what one fault can cost. Chaos soon has the ACK timeout raised eightfold.
+    local longest_fault=1800 ack_timeout=$((8 * 940)) search_pause=2000 kind counts=''
     local explained=$((longest_fault + ack_timeout + search_pause))
     chaos_job 4 "$2" "$programs/traffic" --seconds "$1" --threads --explained "$explained" \
         --largest 200000 --messages --transfers --atomics --locks
