@@ -52,7 +52,7 @@ static struct {
     struct cache *cache;
     pid_t pid;
     bool are_wanted, has_framework, work;
-    void *ucx;
+    _Atomic(void *) ucx;
     /* The C library's own functions, and their code as it was when the hooks were last tried. */
     void *functions[FUNCTION_COUNT];
     char code[FUNCTION_COUNT][32];
@@ -87,15 +87,23 @@ static void ucx_released(int type, union ucx_event *event, void *argument UNUSED
         note_release(event->madvise.address, event->madvise.length, UCX);
 }
 
+/* UCX may be loaded at any time. Takes the loader's lock, so verbs.lock must not be held. */
 static void listen_to_ucx(void)
 {
-    if (hooks.ucx || !(hooks.ucx = dlopen("libucm.so.0", RTLD_LAZY | RTLD_NOLOAD)))
+    void *none = NULL, *ucx = hooks.ucx ? NULL : dlopen("libucm.so.0", RTLD_LAZY | RTLD_NOLOAD);
+
+    if (!ucx)
         return;
 
-    ucx_subscribe *subscribe = dlsym(hooks.ucx, "ucm_set_event_handler");
+    ucx_subscribe *subscribe = dlsym(ucx, "ucm_set_event_handler");
+    verbs_lock();
+    bool is_first = atomic_compare_exchange_strong(&hooks.ucx, &none, ucx);
     /* UCX refuses only if it is set to patch nothing. Below priority 0, we hear before the call. */
-    if (subscribe)
+    if (is_first && subscribe)
         subscribe(UCX_EVENTS, -1, ucx_released, NULL);
+    verbs_unlock();
+    if (!is_first)
+        dlclose(ucx);
 }
 
 static void stop_listening_to_ucx(void)
@@ -172,7 +180,6 @@ static bool is_heard(enum trial plain, enum trial missed_by_open_mpi, void (*pat
 
 static void try_hooks(void)
 {
-    listen_to_ucx();
     hooks.work = who_reports(UNMAP) != NOBODY && who_reports(UNMAP_AS_PROGRAM) != NOBODY &&
                  is_heard(DISCARD, DISCARD_LOCKED, patch_madvise, hooks.functions[MADVISE]) &&
                  is_heard(REMAP, REMAP_ONTO, patch_mremap, hooks.functions[MREMAP]);
@@ -200,6 +207,7 @@ void hooks_start(struct cache *cache)
     /* Without Open MPI's hooks, UCX's may still be heard. */
     hooks.has_framework = mca_base_framework_open(&opal_memory_base_framework, 0) == OPAL_SUCCESS;
     opal_mem_hooks_register_release(open_mpi_released, NULL);
+    listen_to_ucx();
     try_hooks();
     if (!hooks.work && (opal_leave_pinned > 0 || opal_leave_pinned_pipeline))
         log_notice(&verbs_log,
@@ -214,8 +222,12 @@ void hooks_start(struct cache *cache)
 bool hooks_work(void)
 {
     for (int i = 0; hooks.are_wanted && i < FUNCTION_COUNT; i++)
-        if (unlikely(memcmp(hooks.code[i], hooks.functions[i], sizeof hooks.code[i]) != 0))
+        if (unlikely(memcmp(hooks.code[i], hooks.functions[i], sizeof hooks.code[i]) != 0)) {
+            verbs_unlock();
+            listen_to_ucx();
+            verbs_lock();
             try_hooks();
+        }
     return hooks.work;
 }
 

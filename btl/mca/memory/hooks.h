@@ -6,7 +6,10 @@
 
 /* Installs Open MPI's hooks, unless mpi_leave_pinned is 0. The cache must never be freed. */
 void hooks_start(struct cache *cache);
-/* Before each use of the cache, with the lock held. Empties the cache if the hooks have changed. */
+/*
+ * Before each use of the cache, with the lock held. If the hooks have changed, drops the lock for a
+ * moment, and empties the cache.
+ */
 bool hooks_work(void);
 void hooks_stop(void);
 

@@ -17,13 +17,27 @@ struct mapping {
     const char *name;
 };
 
-bool mappings_in_library(const void *address)
+/* dl_iterate_phdr would not do: it misses the libraries that dlmopen has loaded. */
+static const struct link_map *object_at(const void *address)
 {
+#if __GLIBC_PREREQ(2, 35)
+    struct dl_find_object found;
+
+    return _dl_find_object((void *)address, &found) == 0 ? found.dlfo_link_map : NULL;
+#else
     Dl_info symbol;
     struct link_map *object;
 
+    return dladdr1(address, &symbol, (void **)&object, RTLD_DL_LINKMAP) ? object : NULL;
+#endif
+}
+
+bool mappings_in_library(const void *address)
+{
+    const struct link_map *object = object_at(address);
+
     /* The program itself has no name here, and is never unloaded. */
-    return dladdr1(address, &symbol, (void **)&object, RTLD_DL_LINKMAP) && object->l_name[0];
+    return object && object->l_name[0];
 }
 
 static bool parse(const char *line, struct mapping *mapping)

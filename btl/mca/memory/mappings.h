@@ -6,7 +6,8 @@
 
 /*
  * Whether the address is in a shared library, which the loader unmaps with its own system calls.
- * Takes the loader's lock, under which constructors run: hold no lock that one of those may want.
+ * Before glibc 2.35 this takes the loader's lock, under which constructors run: hold no lock that
+ * one of those may want.
  */
 bool mappings_in_library(const void *address);
 

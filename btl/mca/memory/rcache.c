@@ -43,13 +43,13 @@ static struct region *reuse_region(struct cache_request *request)
 static struct region *open_region(const struct cache_request *request, bool may_be_cached)
 {
     verbs_lock();
+    may_be_cached = may_be_cached && hooks_work();
     misses++;
     regions_close_retired(verbs.transport);
 
     struct region *region = region_open(verbs.transport, (void *)request->start,
                                         request->end - request->start, request->rights);
-    struct cache_entry *entry =
-        region ? cache_add(&cache, request, region, may_be_cached && hooks_work()) : NULL;
+    struct cache_entry *entry = region ? cache_add(&cache, request, region, may_be_cached) : NULL;
     if (entry)
         region_set_client_data(region, entry);
     else if (region)
