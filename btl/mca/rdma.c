@@ -1,6 +1,7 @@
 /* Puts, gets and atomics for Open MPI. */
 #include "btl/mca/btl_verbs.h"
 
+#include "btl/mca/memory/device.h"
 #include "btl/mca/memory/memory.h"
 #include "btl/mca/workarounds/workarounds.h"
 
@@ -32,6 +33,10 @@ static void complete(struct transfer *transfer, int error)
         verbs_unlock();
         operation->callback(&verbs_module, operation->endpoint, local, operation->local_handle,
                             operation->context, operation->data, verbs_status(error));
+        verbs_lock();
+    } else if (!is_wanted) {
+        verbs_unlock();
+        device_drop_transfer(operation->callback, operation->data);
         verbs_lock();
     }
     pool_put(&verbs.operations, operation);

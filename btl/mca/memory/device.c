@@ -168,6 +168,12 @@ static void finish_chunk(mca_btl_base_module_t *module, struct mca_btl_base_endp
     free_transfer(transfer);
 }
 
+void device_drop_transfer(mca_btl_base_rdma_completion_fn_t callback, void *data)
+{
+    if (callback == finish_chunk)
+        free_transfer(data);
+}
+
 static int stage(const struct staged_transfer *wanted,
                  const mca_btl_base_registration_handle_t *remote_handle)
 {
@@ -276,6 +282,10 @@ void device_start(void)
 }
 
 void device_stop(void)
+{
+}
+
+void device_drop_transfer(mca_btl_base_rdma_completion_fn_t callback UNUSED, void *data UNUSED)
 {
 }
 

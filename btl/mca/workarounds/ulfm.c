@@ -31,6 +31,7 @@ static bool hand_over(const mca_btl_base_registration_handle_t *handle)
         if (watched->local_handle != handle || !runtime_is_dead(verbs_process(watched->peer)))
             continue;
         transport_abandon_peer(verbs.transport, watched->peer);
+        watched->is_forgotten = true;
         if (!watched->keeps_registration)
             heir = watched;
     }
@@ -89,9 +90,12 @@ bool ulfm_transfer_ended(struct ulfm_transfer *watched, bool fetches, const void
     /* ob1 keeps a cancelled send's request, for the sake of such late callbacks. */
     if (verbs.finalizing || !fetches || !runtime_is_dead(peer))
         return true;
-    /* ob1 fails the receive when the program next waits for it, if that has not happened yet. */
+    /*
+     * ob1 fails a receive when the program next waits for it, unless it is from MPI_ANY_SOURCE. So
+     * a get that has succeeded is reported, if a registration shows that its request still stands.
+     */
     if (is_from_ob1(peer, context))
-        return false;
+        return !error && watched->local_handle && !watched->is_forgotten;
     if (!error)
         return true;
     /* ompi_osc_get_data_complete and ompi_osc_rdma_atomic_complete ignore a failure. */

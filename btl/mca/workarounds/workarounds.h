@@ -29,6 +29,7 @@ struct ulfm_transfer {
     LIST_ENTRY(ulfm_transfer) entry;
     uint64_t peer;
     mca_btl_base_registration_handle_t *local_handle;
+    bool is_forgotten;       /* ob1 has ended the request */
     bool keeps_registration; /* which ob1 has already released */
 };
 
