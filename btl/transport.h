@@ -76,6 +76,8 @@ int transport_progress(struct transport *transport);
 /* To end: start the shutdown, call progress until the transport is shut down, then close. */
 void transport_start_shutdown(struct transport *transport);
 bool transport_is_shut_down(const struct transport *transport);
+/* For a client that stops waiting for the shutdown: logs each peer that may lack a message. */
+void transport_report_undelivered(struct transport *transport);
 /* Calls no callback. Returns how many buffers, keys and regions leaked, which should be none. */
 size_t transport_close(struct transport *transport);
 

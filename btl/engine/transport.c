@@ -125,6 +125,18 @@ bool transport_is_shut_down(const struct transport *transport)
     return true;
 }
 
+void transport_report_undelivered(struct transport *transport)
+{
+    char ends[ENDPOINT_TEXT_SIZE];
+
+    FOR_EACH_ENDPOINT (endpoint, transport)
+        if (endpoint->state == ENDPOINT_DISCONNECTING && !disconnect_is_formality(endpoint))
+            log_notice(&transport->log,
+                       "giving up between %s: the first is ending. If the second is still alive, "
+                       "it may lack some messages.",
+                       endpoint_describe(endpoint, NULL, ends));
+}
+
 size_t transport_close(struct transport *transport)
 {
     struct engine *engine = engine_of(transport);

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 
+#include "btl/mca/base/runtime.h"
 #include "btl/mca/memory/memory.h"
 
 /* ompi_info runs this function too, so no device is touched here. */
@@ -68,6 +69,7 @@ static mca_btl_base_module_t **init(int *module_count, bool progress_threads UNU
     verbs.peers_may_outlast_us = verbs.has_ulfm || verbs_parameter_is_on("async_mpi_finalize");
     verbs.session++;
     verbs.error_callback = NULL;
+    runtime_find_symbols();
     verbs_report_hold();
     start();
     if (!verbs.transport)

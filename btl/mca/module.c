@@ -9,6 +9,8 @@
 
 /* How long to spend on disconnecting at the end, when no peer can still need a message. */
 #define LINGER_LIMIT (10 * SECOND)
+/* Under ULFM a peer may die while we wait for it, and by then Open MPI reports no deaths. */
+#define ULFM_LINGER_LIMIT (60 * SECOND)
 
 static NOINLINE int progress_with_threads(void)
 {
@@ -64,10 +66,18 @@ static int add_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_pr
  * After the fence of MPI_Finalize, every rank of the job has received all that it wanted, and may
  * be gone. Any other peer may still be waiting for a message, so the transport's own limits apply.
  */
+static uint64_t linger_deadline(void)
+{
+    if (!verbs.peers_may_outlast_us)
+        return async_now(&verbs.base) + LINGER_LIMIT;
+    if (verbs.has_ulfm && verbs.config.peer_timeout == 0)
+        return async_now(&verbs.base) + ULFM_LINGER_LIMIT;
+    return UINT64_MAX;
+}
+
 static void linger(void)
 {
-    uint64_t deadline =
-        verbs.peers_may_outlast_us ? UINT64_MAX : async_now(&verbs.base) + LINGER_LIMIT;
+    uint64_t deadline = linger_deadline();
 
     if (verbs.finalizing)
         return;
@@ -79,6 +89,8 @@ static void linger(void)
     while (!transport_is_shut_down(verbs.transport) && async_now(&verbs.base) < deadline)
         if (verbs_progress() == 0)
             sched_yield();
+    if (verbs.peers_may_outlast_us)
+        transport_report_undelivered(verbs.transport);
     if (verbs.config.stats)
         verbs_report_stats();
 }
@@ -91,6 +103,11 @@ static int del_procs(mca_btl_base_module_t *module UNUSED, size_t count, opal_pr
         struct lazy_endpoint *lazy = lazy_of(endpoints[i]);
 
         verbs_lock();
+        /* By the time of btl_finalize, Open MPI has forgotten both of these facts. */
+        if (verbs.has_ulfm && runtime_is_dead(procs[i]->proc_name))
+            transport_abandon_peer(verbs.transport, lazy->name);
+        if (verbs.error_callback && !runtime_ends_with_fence())
+            verbs.peers_may_outlast_us = true;
         if (lazy->endpoint)
             endpoint_release(lazy->endpoint);
         pool_put(&verbs.lazy_endpoints, lazy);

@@ -9,12 +9,16 @@
 
 #pragma GCC visibility push(hidden)
 
+/* Looks symbols up. That takes the loader's lock, which must not be waited for under our own. */
+void runtime_find_symbols(void);
 unsigned runtime_job_size(void);
 void runtime_abort(const char *reason);
 /* Under ULFM, whether the runtime or a peer has reported the process dead. */
 bool runtime_is_dead(opal_process_name_t process);
 /* Whether the program has a session open, other than that of MPI_Init. */
 bool runtime_has_session(void);
+/* Whether MPI is ending inside MPI_Finalize, which has a fence, or in MPI_Session_finalize. */
+bool runtime_ends_with_fence(void);
 
 /* The modex. Returns 0, or a status of the runtime's. */
 int runtime_put(const char *key, void *bytes, size_t length);

@@ -31,6 +31,11 @@ bool runtime_has_session(void)
     return false;
 }
 
+bool runtime_ends_with_fence(void)
+{
+    return true;
+}
+
 int runtime_put(const char *key, void *bytes, size_t length)
 {
     int status;

@@ -29,25 +29,32 @@ bool runtime_is_dead(opal_process_name_t process UNUSED)
 #endif
 }
 
+static const volatile int32_t *mpi_state, *instance_count;
+
 /* The component is not linked to libmpi, which a language binding may have opened RTLD_LOCAL. */
-static int32_t read_from_libmpi(const char *variable)
+void runtime_find_symbols(void)
 {
     void *libmpi = dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
-    const volatile int32_t *address = dlsym(libmpi ? libmpi : RTLD_DEFAULT, variable);
-    int32_t value = address ? *address : 0;
 
+    mpi_state = dlsym(libmpi ? libmpi : RTLD_DEFAULT, "ompi_mpi_state");
+    instance_count = dlsym(libmpi ? libmpi : RTLD_DEFAULT, "ompi_instance_count");
     if (libmpi)
         dlclose(libmpi);
-    return value;
 }
 
 bool runtime_has_session(void)
 {
-    int32_t state = read_from_libmpi("ompi_mpi_state");
+    int32_t state = mpi_state ? *mpi_state : OMPI_MPI_STATE_NOT_INITIALIZED;
     bool has_world =
         state != OMPI_MPI_STATE_NOT_INITIALIZED && state != OMPI_MPI_STATE_FINALIZE_COMPLETED;
 
-    return read_from_libmpi("ompi_instance_count") > (has_world ? 1 : 0);
+    return instance_count && *instance_count > (has_world ? 1 : 0);
+}
+
+bool runtime_ends_with_fence(void)
+{
+    return !mpi_state || (*mpi_state >= OMPI_MPI_STATE_FINALIZE_STARTED &&
+                          *mpi_state < OMPI_MPI_STATE_FINALIZE_COMPLETED);
 }
 
 int runtime_put(const char *key, void *bytes, size_t length)

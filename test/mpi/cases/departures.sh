@@ -16,6 +16,9 @@ test_case departure-disconnect --both-series --one-host -- word_arrives 1 depart
 if is_openmpi5; then
     test_case departure-session-group --both-series -- word_arrives 2 sessions group
     test_case departure-session-leaves --both-series -- word_arrives 2 sessions leave
+    test_case departure-session-outlives-world --both-series -- sender_gives_up sessions outlive
+    test_case departure-dead-without-rdma --both-series --hosts 3 -- dead_peer_is_not_waited_for
+    test_case departure-ulfm-wait-ends --slow -- ulfm_wait_ends
     test_case departure-dead-sender --both-series --hosts 3 -- survivors_go_on sender
     test_case departure-dead-idle-peer --both-series --hosts 3 -- survivors_go_on idle
     test_case departure-dead-target --both-series --hosts 3 -- dead_target_ends_the_job
@@ -59,11 +62,17 @@ finalize_waits() {
 }
 
 finalize_gives_up() {
+    OMPI_MCA_async_mpi_finalize=1 sender_gives_up departures finalize
+}
+
+# sender_gives_up PROGRAM SCENARIO
+sender_gives_up() {
     local status=0
-    OMPI_MCA_async_mpi_finalize=1 OMPI_MCA_btl_verbs_peer_timeout=3 lose_word 2 departures finalize
+    OMPI_MCA_btl_verbs_peer_timeout=3 lose_word 2 "$@"
     finish_job || status=$?
     expect_clean_failure "$status"
     has_said 'giving up between rank 0 .* and rank 1 .*peer_timeout' || fail "rank 0 named no peer"
+    ! grep '^btl_verbs stats: .* rank=0 ' err || fail "rank 0 ended as if all were well"
 }
 
 # Each of rank 1's changes is an edition of its address. Rank 0 moves first, and so hears of none.
@@ -140,6 +149,24 @@ survivors_go_on() {
     expect "the number of survivors" "$(grep -c '^deaths: rank . survived' out)" -eq 2
     expect "the number of survivors that finished" "$(counters connections | grep -cvx 0)" -eq 2
     expect "the number of messages" "$(count_messages)" -eq 0
+}
+
+# Without RDMA, Open MPI never deletes a rank's own process, and the wait comes in btl_finalize.
+dead_peer_is_not_waited_for() {
+    any_job 3 "${under_ulfm[@]}" --mca btl_verbs_flags send "$programs/ulfm" send
+    expect "the number of survivors" "$(grep -c '^ulfm: rank . survived' out)" -eq 2
+    expect "the number of peers given up" "$(count_messages 'giving up')" -eq 0
+}
+
+# To rank 0, a cable that stays cut is the same as a death. The runner ends rank 1. The word
+# goes in a session, as MPI_Finalize under ULFM would first wait for an agreement.
+ulfm_wait_ends() {
+    start_job 2 "${under_ulfm[@]}" "$programs/sessions" outlive
+    await_flag ready
+    softib cable 0/softib0:1 cut
+    : >broken
+    sleep 40
+    await_message 'giving up between rank 0 .* and rank 1 .*may lack some messages'
 }
 
 dead_target_ends_the_job() {

@@ -3,12 +3,15 @@
  *
  * sessions group|leave: rank 0 sends a word into a broken fabric, and then blocks in the runtime to
  * make a communicator, or ends its session.
+ *
+ * sessions outlive: as `leave`, but the ranks first meet under MPI_Init, which ends before the
+ * word.
  */
 #include <string.h>
 
 #include "support.h"
 
-enum ending { END_PLAINLY, END_WITH_GROUP, END_AT_ONCE };
+enum ending { END_PLAINLY, END_WITH_GROUP, END_AT_ONCE, END_AFTER_WORLD };
 
 static void talk_in_session(int round, enum ending ending)
 {
@@ -22,6 +25,8 @@ static void talk_in_session(int round, enum ending ending)
     MPI_Comm_rank(comm, &rank);
     MPI_Comm_size(comm, &ranks);
     converse(partner(), rank < partner(), round, comm);
+    if (ending == END_AFTER_WORLD)
+        MPI_Finalize();
     if (ending != END_PLAINLY)
         pass_word_through_fault(rank == 0, partner(), comm);
     if (ending == END_WITH_GROUP) {
@@ -42,8 +47,15 @@ int main(int argc, char **argv)
         return 0;
     }
 
+    if (strcmp(argv[1], "outlive") == 0) {
+        start_mpi(MPI_THREAD_SINGLE);
+        converse(partner(), rank < partner(), 1, MPI_COMM_WORLD);
+        talk_in_session(0, END_AFTER_WORLD);
+        return 0;
+    }
+
     bool makes_group = strcmp(argv[1], "group") == 0;
-    REQUIRE(makes_group || strcmp(argv[1], "leave") == 0, "usage: sessions [group|leave]");
+    REQUIRE(makes_group || strcmp(argv[1], "leave") == 0, "usage: sessions [group|leave|outlive]");
     talk_in_session(0, makes_group ? END_WITH_GROUP : END_AT_ONCE);
     return 0;
 }
