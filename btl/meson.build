@@ -39,6 +39,7 @@ transport_sources = files(
   'engine/device_events.c',
   'engine/endpoint_run.c',
   'engine/progress.c',
+  'engine/recorder.c',
   'engine/stats.c',
   'engine/tick.c',
   'engine/transport.c',
@@ -58,6 +59,9 @@ transport_sources = files(
   'rma/emulate.c',
   'rma/rdma.c',
   'rma/transfer.c',
+  'status/record.c',
+  'status/state_file.c',
+  'status/waits.c',
   'wire/wire.c',
 )
 transport_library = static_library(
@@ -70,3 +74,4 @@ transport = declare_dependency(link_with: transport_library, dependencies: async
 
 subdir('mca')
 subdir('pingpong')
+subdir('admin')

@@ -64,7 +64,7 @@ struct transport_options {
     const struct config *config;
     const struct survey *survey; /* with at least one rail */
     struct async_base *base;     /* outlives the transport, and is polled by its progress */
-    struct log log;
+    struct log log;              /* with a history, the transport keeps state files too */
     struct transport_client client;
 };
 
@@ -254,6 +254,8 @@ uint64_t stats_counter(const struct transport *transport, enum counter counter);
 bool stats_rail(const struct transport *transport, unsigned index, struct rail_stats *stats);
 /* Writes the line's name=value words. */
 void stats_format(const struct transport *transport, char *text, size_t size);
+/* The process is about to end, as it cannot go on: brings the state files up to date. */
+void stats_note_giving_up(struct transport *transport);
 
 /* Adapters, without a transport */
 

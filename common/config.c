@@ -63,6 +63,13 @@ const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT] = {
      .form = "a number of seconds",
      .help = "End the job after waiting so many seconds for a connection to one peer, even if it "
              "is only computing (0: never)"},
+    {FIELD(status_dir), .type = CONFIG_PATH, .initial = CONFIG_STATUS_DIR,
+     .form = "a folder, or none",
+     .help = "A folder in this host's memory, where btl-verbs-status and btl-verbs-drain find "
+             "the ranks (none: they do not)"},
+    {FIELD(keep_dir), .type = CONFIG_PATH, .initial = "none", .form = "a folder, or none",
+     .help = "Keep each rank's counters and events in this folder, however the job ends, for "
+             "btl-verbs-status --summary"},
 };
 
 const struct config_parameter *config_find(const char *name)
@@ -70,6 +77,22 @@ const struct config_parameter *config_find(const char *name)
     for (size_t i = 0; i < CONFIG_PARAMETER_COUNT; i++)
         if (strcmp(config_parameters[i].name, name) == 0)
             return &config_parameters[i];
+    return NULL;
+}
+
+static const char *parse_path(const char *text, char path[CONFIG_PATH_SIZE])
+{
+    uint32_t choice;
+
+    while (isspace((unsigned char)*text))
+        text++;
+
+    size_t length = parse_choice(text, "none", &choice) ? strlen(text) : 0;
+    while (length > 0 && isspace((unsigned char)text[length - 1]))
+        length--;
+    if (length >= CONFIG_PATH_SIZE)
+        return "it is too long";
+    snprintf(path, CONFIG_PATH_SIZE, "%.*s", (int)length, text);
     return NULL;
 }
 
@@ -87,6 +110,8 @@ static const char *parse_value(const struct config_parameter *parameter, const c
         return parse_interfaces(text, field);
     case CONFIG_SUBNETS:
         return parse_subnets(text, field);
+    case CONFIG_PATH:
+        return parse_path(text, field);
     case CONFIG_AUTO_ON_OFF:
         /* rings=16 reads as a count, and must not force on what the adapter may not support. */
         if (!parse_number(text, &value) && value > 1)

@@ -10,6 +10,9 @@
 #include "common/parse.h"
 
 #define CONFIG_AUTO UINT32_MAX
+#define CONFIG_STATUS_DIR "/dev/shm"
+
+enum { CONFIG_PATH_SIZE = 1024 };
 
 enum config_transport { TRANSPORT_AUTO, TRANSPORT_RC, TRANSPORT_XRC };
 enum config_connect { CONNECT_AUTO, CONNECT_UD, CONNECT_RDMACM };
@@ -23,7 +26,8 @@ struct config {
     uint32_t transport, connect, rings, atomics;
     uint32_t gid_index, pkey, service_level, traffic_class;
     uint32_t timeout;
-    uint32_t no_port_timeout, peer_timeout; /* seconds; 0 is no limit */
+    uint32_t no_port_timeout, peer_timeout;                        /* seconds; 0 is no limit */
+    char status_dir[CONFIG_PATH_SIZE], keep_dir[CONFIG_PATH_SIZE]; /* empty for none */
     /* The fields below have no btl_verbs_* parameter: only btl_openib_* settings change them. */
     bool allow_infiniband, warn_nonexistent;
     uint32_t max_inline, min_rnr_timer;
@@ -44,6 +48,7 @@ enum config_type {
     CONFIG_AUTO_ON_OFF,
     CONFIG_INTERFACES,
     CONFIG_SUBNETS,
+    CONFIG_PATH,
 };
 
 struct config_parameter {
@@ -56,7 +61,7 @@ struct config_parameter {
     const char *help;
 };
 
-enum { CONFIG_PARAMETER_COUNT = 18 };
+enum { CONFIG_PARAMETER_COUNT = 20 };
 extern const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT];
 
 /* Returns the user's value for a parameter's full name, or NULL if the user set none. */

@@ -137,6 +137,8 @@ static void move_to_alternate(struct conn *conn)
     struct apm_state *apm = apm_of(conn);
     char ends[ENDPOINT_TEXT_SIZE];
     struct conn *each;
+    /* A port that went down has a notice of its own. */
+    bool is_news = rail_works(conn->rail);
 
     apm->is_loaded = apm->is_armed = false;
     apm->migrated_at = transport_now(transport);
@@ -147,8 +149,10 @@ static void move_to_alternate(struct conn *conn)
         path_search_restart(each->endpoint);
     }
     transport_count(transport, COUNTER_MIGRATIONS);
-    transport_report(transport, "the connection between %s migrated to this path, LID offset %u.",
-                     endpoint_describe(conn->endpoint, &apm->path, ends), apm->path.lid_offset);
+    if (is_news)
+        transport_report(transport,
+                         "the connection between %s migrated to this path, LID offset %u.",
+                         endpoint_describe(conn->endpoint, &apm->path, ends), apm->path.lid_offset);
 }
 
 /* Any packet arms the QP, shows the peer a migration, or has lost packets sent again. */

@@ -8,6 +8,9 @@
 #include "btl/message/disconnect.h"
 #include "btl/rma/rdma.h"
 
+/* While no port works, every rank of the host waits for every peer. One of them says so. */
+static const char no_port[] = "no port";
+
 static struct outage *outage_of(const struct endpoint *endpoint)
 {
     return endpoint_part(endpoint, PART_OUTAGE);
@@ -27,8 +30,10 @@ void outage_note_primary_conn(struct endpoint *endpoint)
     if (outage->is_reported)
         log_notice(&endpoint->transport->log, "traffic between %s resumed after %" PRIu64 " s.",
                    endpoint_describe(endpoint, NULL, ends), (now - outage->waiting_since) / SECOND);
-    outage->is_reported = false;
-    outage->waiting_since = 0;
+    if (outage->speaks_for_host)
+        log_is_first_on_host(&endpoint->transport->log, no_port, false);
+    outage->is_reported = outage->speaks_for_host = false;
+    outage->waiting_since = outage->no_port_at = 0;
     outage->setup_error = 0;
 }
 
@@ -170,16 +175,27 @@ void outage_review(struct endpoint *endpoint)
             rail_suspect(rail);
     if (now >= outage->refresh_at && transport->client.refresh)
         ask_for_address(endpoint, now + MIN(waited / 2, LONGEST_REFRESH_PAUSE));
+    /* When a port returns, the waits that it caused get their time anew before they are news. */
+    if (has_port && outage->no_port_at)
+        waited = now - outage->no_port_at;
+    if (!has_port)
+        outage->no_port_at = now;
     if (outage->is_reported || endpoint_is_over(endpoint) ||
         waited < (conn_set_of(endpoint)->was_connected || !has_port ? QUIET_AFTER_FAULT
                                                                     : QUIET_AT_FIRST_CONTACT))
         return;
+    if (!has_port) {
+        outage->is_reported = outage->speaks_for_host = transport_report_for_host(
+            transport, no_port, true,
+            "waiting for a path between %s. No port of this host works. Nothing is lost.",
+            endpoint_describe(endpoint, NULL, ends));
+        return;
+    }
     outage->is_reported = transport_report(
         transport, "waiting for a path between %s. %s%s. Nothing is lost.",
         endpoint_describe(endpoint, NULL, ends),
-        !has_port             ? "No port of this host works"
-        : outage->setup_error ? "This host cannot set up a queue pair: "
-                              : "Each pair of these ports is being tried, and none answers: the "
-                                "peer is outside MPI, or the fabric is cut",
-        has_port && outage->setup_error ? strerror(outage->setup_error) : "");
+        outage->setup_error ? "This host cannot set up a queue pair: "
+                            : "Each pair of these ports is being tried, and none answers: the "
+                              "peer is outside MPI, or the fabric is cut",
+        outage->setup_error ? strerror(outage->setup_error) : "");
 }

@@ -11,8 +11,9 @@
 struct outage {
     uint64_t waiting_since, shortage_since, atomic_waiting_since;
     uint64_t refresh_at;
-    int setup_error; /* the last in creating or connecting a QP, while waiting */
-    bool is_reported, atomic_wait_is_reported;
+    uint64_t no_port_at; /* the last round of this wait in which no port of ours worked */
+    int setup_error;     /* the last in creating or connecting a QP, while waiting */
+    bool is_reported, speaks_for_host, atomic_wait_is_reported;
 };
 
 /* A primary connection is wanted, or it has come, changed or gone. */

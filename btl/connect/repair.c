@@ -100,8 +100,8 @@ static void count_repair(struct rail_pair *pair)
     bool is_recent = transport_now(transport) - pair->changed_at < FAULT_MEMORY;
     char ends[ENDPOINT_TEXT_SIZE];
 
-    /* A lost adapter has had a notice of its own. */
-    if (conn->fault && adapter_is_open(conn->adapter))
+    /* A lost adapter or port has had a notice of its own. */
+    if (conn->fault && adapter_is_open(conn->adapter) && rail_works(conn->rail))
         transport_report(transport, "the connection between %s failed (%s). It will be repaired.",
                          endpoint_describe(conn->endpoint, &conn->path, ends), conn->fault);
     transport_count(transport, COUNTER_REPAIRS);

@@ -41,3 +41,22 @@ bool transport_report(struct transport *transport, const char *format, ...)
                count < NOTICES_IN_PERIOD ? "" : " (More such notices are held back for a minute.)");
     return true;
 }
+
+bool transport_report_for_host(struct transport *transport, const char *subject, bool begins,
+                               const char *format, ...)
+{
+    char text[LOG_TEXT_SIZE];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    bool is_first = log_is_first_on_host(&transport->log, subject, begins);
+    if (is_first && transport_report(transport, "%s", text))
+        return true;
+    /* A notice that was held back is left for another rank, or a later try. */
+    if (is_first && begins)
+        log_is_first_on_host(&transport->log, subject, false);
+    return false;
+}

@@ -42,6 +42,12 @@ void context_init(struct transport *transport, const struct transport_options *o
 
 /* A notice about a fault. A storm of notices is cut short: returns whether this one was shown. */
 bool transport_report(struct transport *transport, const char *format, ...) PRINTF_LIKE(2);
+/*
+ * The same, for a condition of the whole host that begins or ends. Only the first of the host's
+ * ranks shows the notice, and that rank gets true.
+ */
+bool transport_report_for_host(struct transport *transport, const char *subject, bool begins,
+                               const char *format, ...) PRINTF_LIKE(4);
 
 /* Never 0, which marks a time that is not set. */
 static inline uint64_t transport_now(const struct transport *transport)

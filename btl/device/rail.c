@@ -63,10 +63,12 @@ static void report_state(struct rail *rail, const char *problem)
 
     if (problem && !rail->reported_down && rail->connections > 0 &&
         adapter_is_open(rail->adapter)) {
-        transport_report(transport, "%s stopped working: %s.", rail_name(rail), problem);
+        transport_report_for_host(transport, rail_name(rail), true, "%s stopped working: %s.",
+                                  rail_name(rail), problem);
         rail->reported_down = true;
     } else if (!problem && rail->reported_down) {
-        transport_report(transport, "%s works again.", rail_name(rail));
+        transport_report_for_host(transport, rail_name(rail), false, "%s works again.",
+                                  rail_name(rail));
         rail->reported_down = false;
     }
 }

@@ -23,6 +23,7 @@ struct engine {
     struct search_queue searches;
     struct ah_cache ah_cache;
     struct conn_table conns;
+    struct recorder *recorder; /* NULL if no state file is kept */
 };
 
 static inline struct engine *engine_of(struct transport *transport)
@@ -38,6 +39,12 @@ int progress_drain(struct adapter *adapter, unsigned most);
  * where no CQE or callback is under way. Returns how many CQEs it handled.
  */
 int transport_tick(struct engine *engine);
+
+/* recorder.c: the state files. Nothing that goes wrong with them is a fault of the job. */
+void recorder_open(struct engine *engine);
+void recorder_step(struct engine *engine);
+void recorder_note_shutdown(struct engine *engine);
+void recorder_close(struct engine *engine);
 
 /* adapters.c: an adapter together with its rails' connectors. Opening gives false and errno. */
 bool engine_open_adapter(struct adapter *adapter);

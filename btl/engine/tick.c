@@ -63,6 +63,7 @@ static void take_slow_step(struct engine *engine)
     keepalive_step(transport, ++engine->step);
     if (engine->step % (XRC_STALL_INTERVAL / KEEPALIVE_STEP) == 0)
         xrc_stalls_check(transport);
+    recorder_step(engine);
 }
 
 /* After the first window is opened, each endpoint's turn sets up its QPs for atomics. */

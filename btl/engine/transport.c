@@ -106,6 +106,7 @@ struct transport *transport_open(const struct transport_options *options)
     /* The client publishes the first address. */
     FOR_EACH_RAIL (rail, transport)
         rail_mark_published(rail);
+    recorder_open(engine);
     async_timer_start(transport->base, engine->tick_timer, TICK_INTERVAL);
     return transport;
 }
@@ -115,6 +116,7 @@ void transport_start_shutdown(struct transport *transport)
     transport_mark_shutdown(transport);
     FOR_EACH_ENDPOINT (endpoint, transport)
         disconnect_start(endpoint);
+    recorder_note_shutdown(engine_of(transport));
 }
 
 bool transport_is_shut_down(const struct transport *transport)
@@ -142,6 +144,7 @@ size_t transport_close(struct transport *transport)
     struct engine *engine = engine_of(transport);
 
     ASSERT(!engine->in_progress);
+    recorder_close(engine);
     FOR_EACH_ENDPOINT (endpoint, transport) {
         repair_close_all(endpoint);
         endpoint_close_atomic_qps(endpoint, NULL);

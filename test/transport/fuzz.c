@@ -95,7 +95,8 @@ static bool fuzz_settings(const uint8_t *data, size_t size)
     char *setting = strndup((const char *)data, size);
     unsigned notices = 0;
     struct config config;
-    bool valid = config_load(&config, look_up, setting, &(struct log){count_notice, &notices, 0});
+    bool valid = config_load(&config, look_up, setting,
+                             &(struct log){.write = count_notice, .context = &notices});
 
     require(valid ? notices <= 1 : notices == 1);
     require(config.timeout <= 31 && config.if_include.count <= PARSE_MAX_ITEMS);

@@ -99,7 +99,8 @@ static void note(void *context, enum log_level level, const char *text)
 
 static struct log log_of(struct node *node)
 {
-    return (struct log){note, node, simulation_is_verbose ? LOG_LEVEL_VERBOSE : LOG_LEVEL_NOTICE};
+    return (struct log){note, node,
+                        .level = simulation_is_verbose ? LOG_LEVEL_VERBOSE : LOG_LEVEL_NOTICE};
 }
 
 static const char *no_settings(void *context UNUSED, const char *name UNUSED)

@@ -2,13 +2,15 @@
 #include "btl/mca/base/state.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "btl/mca/base/runtime.h"
 
+static struct log_history history;
 static bool is_holding;
 static char held[8 * LOG_TEXT_SIZE];
 
@@ -25,9 +27,19 @@ static PRINTF_LIKE(1) void print_whole(const char *format, ...)
     fputs(line, stderr);
 }
 
+/* The time is local, with its zone, so that it can be matched with a switch's log. */
 static void print(const char *text)
 {
-    print_whole("btl_verbs on %s: %s\n", opal_process_info.nodename, text);
+    uint64_t now = log_time();
+    char date[32] = "", zone[8] = "";
+    struct tm local;
+
+    if (localtime_r(&(time_t){now / SECOND}, &local)) {
+        strftime(date, sizeof date, "%FT%T", &local);
+        strftime(zone, sizeof zone, "%z", &local);
+    }
+    print_whole("btl_verbs on %s: %s.%03u%s %s\n", opal_process_info.nodename, date,
+                (unsigned)(now % SECOND / MILLISECOND), zone, text);
 }
 
 static void write_log(void *context UNUSED, enum log_level level, const char *text)
@@ -38,7 +50,23 @@ static void write_log(void *context UNUSED, enum log_level level, const char *te
         print(text);
 }
 
-struct log verbs_log = {.write = write_log};
+/* The ranks of a host race to make or remove a folder named after the subject. The winner prints.
+ */
+static bool is_first_on_host(const char *subject, bool begins)
+{
+    char path[PATH_MAX];
+
+    if (!opal_process_info.job_session_dir)
+        return true;
+    snprintf(path, sizeof path, "%s/btl_verbs.%llx", opal_process_info.job_session_dir,
+             (unsigned long long)hash_text(0, subject));
+    if (begins)
+        return mkdir(path, 0700) == 0 || errno != EEXIST;
+    return rmdir(path) == 0 || access(opal_process_info.job_session_dir, W_OK) != 0;
+}
+
+struct log verbs_log = {
+    .write = write_log, .history = &history, .is_first_on_host = is_first_on_host};
 
 void verbs_report_hold(void)
 {
@@ -51,30 +79,13 @@ bool verbs_report_is_holding_any(void)
     return held[0];
 }
 
-/* The ranks of a host race to create a file named after the text, and the winner prints. */
-static bool is_first_on_host(const char *text)
-{
-    char path[PATH_MAX];
-
-    if (!opal_process_info.job_session_dir)
-        return true;
-    snprintf(path, sizeof path, "%s/btl_verbs.%llx", opal_process_info.job_session_dir,
-             (unsigned long long)hash_text(0, text));
-
-    int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file < 0)
-        return errno != EEXIST;
-    close(file);
-    return true;
-}
-
 void verbs_report_release(void)
 {
     if (!is_holding)
         return;
     is_holding = false;
     for (char *rest, *line = strtok_r(held, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-        if (is_first_on_host(line))
+        if (is_first_on_host(line, true))
             print(line);
 }
 
@@ -86,9 +97,17 @@ void verbs_report_stats(void)
     print_whole("btl_verbs stats: %s\n", words);
 }
 
+static void print_last_words(const char *reason, bool ends_job)
+{
+    log_remember(&verbs_log, reason);
+    if (ends_job && verbs.transport)
+        stats_note_giving_up(verbs.transport);
+    print(reason);
+}
+
 void verbs_abort(const char *reason)
 {
-    print(reason);
+    print_last_words(reason, true);
     if (!verbs.runtime_is_gone)
         runtime_abort("btl_verbs ended the job");
     _exit(EXIT_FAILURE);
@@ -100,7 +119,7 @@ void verbs_report_failure(void *context UNUSED, struct endpoint *peer UNUSED, co
     /* At the end, ob1 ignores errors, and a peer that lacks a message would wait for ever. */
     if (verbs.finalizing ? verbs.peers_may_outlast_us : !verbs.error_callback)
         verbs_abort(reason);
-    print(reason);
+    print_last_words(reason, !verbs.finalizing);
     if (verbs.finalizing)
         return;
     verbs_unlock();

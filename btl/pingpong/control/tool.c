@@ -25,7 +25,7 @@ static void on_log(void *context, enum log_level level, const char *text)
 
 void tool_init(struct tool *tool)
 {
-    *tool = (struct tool){.log = {on_log, tool, LOG_LEVEL_VERBOSE}, .shows_notices = true};
+    *tool = (struct tool){.log = {on_log, tool, .level = LOG_LEVEL_VERBOSE}, .shows_notices = true};
 }
 
 static void on_signal(UNUSED int number)

@@ -92,7 +92,8 @@ idle_connection() {
     for i in 0 1; do
         if [ "$i" = 0 ]; then await_armed 2; else await_armed_after_mending 2; fi
         flap_port "$i" break
-        await_message migrated $((2 * i))
+        await_message 'stopped working' "$i"
+        await_message migrated "$i"
         flap_port "$i" mend
     done
     expect_progress
@@ -118,7 +119,7 @@ peer_is_away() {
     await_armed 4
     tell away
     flap_port 0 break
-    await_message migrated
+    await_message 'stopped working'
     touch return
     expect_progress
     flap_port 0 mend

@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# What btl-verbs-status and btl-verbs-drain must do on any fabric. The caller sets
+# `status_hosts` and `remote_shell`.
+declare build status_hosts remote_shell
+
+admin=$build/btl/admin
+
+# Prints the answer that the status leads with, on one line. The file `status` has all of it.
+status_answer() {
+    "$admin/btl-verbs-status" --hosts "$status_hosts" --timeout 100 >status
+    sed '/^$/,$d' status | tr -s ' \n' '  '
+}
+
+status_says() {
+    [[ $(status_answer) =~ ^$1 ]]
+}
+
+await_status() {
+    await "the status to say '$1'" while_job_runs status_says "$1"
+    cat status
+}
+
+# pid_of RANK, from the last status.
+pid_of() {
+    awk -v rank="$1" '$1 == rank && $3 ~ /^[0-9]+$/ {print $3; exit}' status
+}
+
+# names_each_cause SECOND_HOST CUT_COMMAND MEND_COMMAND, with one rail.
+names_each_cause() {
+    local waited="Rank 0 has waited [0-9]+ s for rank 1 on $1, which" pid
+    start_traffic 2 --largest 100000
+    expect_progress
+    await_status 'No rank is waiting'
+    pid=$(pid_of 1)
+
+    tell away
+    await_status "$waited has been outside MPI for [0-9]+ s"
+    "${remote_shell[@]}" "$1" kill -STOP "$pid"
+    await_status "$waited is stopped"
+    "${remote_shell[@]}" "$1" kill -CONT "$pid"
+    touch return
+    expect_progress
+
+    eval "$2"
+    await_status "Rank . has waited [0-9]+ s for rank . on [a-z0-9]+, which is in MPI: nothing gets"
+    grep -q '(lost)$' status || fail "the status shows no lost connection"
+    eval "$3"
+    expect_progress
+    await_status 'No rank is waiting'
+    stop_traffic
+    status_says 'No running rank was found' || fail "the status shows a job that has finished"
+    ! grep '^Job' status || fail "the ranks left files"
+}
