@@ -81,6 +81,7 @@ struct softib_stats {
     uint64_t duplicates; /* requests that arrived with a PSN that had been used */
     uint64_t faults;     /* drawn by chaos */
     uint64_t misuses;
+    uint64_t port_queries;
     uint64_t orphans; /* objects that were still there when their context was closed */
     /* With the mlx5 provider: doorbells that were seen, and BlueFlame copies that were compared */
     uint64_t doorbells, blueflames;
@@ -90,6 +91,8 @@ struct softib_stats {
     uint64_t xrcds;       /* openings of XRC domains */
     uint64_t xrc_handles; /* on XRC receive QPs, each of which counts once in `qps` */
     uint64_t registered_bytes;
+    uint64_t queue_bytes; /* with the mlx5 provider: the locked buffers of QPs, CQs and SRQs */
+    uint64_t relaxed_mrs; /* those of `mrs` that have IBV_ACCESS_RELAXED_ORDERING */
 };
 
 struct softib_stats softib_stats(void);
@@ -129,8 +132,11 @@ int softib_set_pkey(struct softib_port where, int index, uint16_t pkey);
 
 int softib_set_mtu(struct softib_port where, enum ibv_mtu mtu);
 
-/* Ports reach only those on the same subnet, 0 at first. All keep the default prefix. */
+/* Ports reach only those on the same subnet, 0 at first. Each has its SM, and the default prefix.
+ */
 int softib_set_subnet(struct softib_port where, int subnet);
+/* Adds `number` to the default prefix of an InfiniBand port's GID. Raises GID_CHANGE. */
+int softib_set_prefix(struct softib_port where, uint16_t number);
 
 /* Faults of an adapter */
 

@@ -109,6 +109,12 @@ static int set_subnet(char **words)
                              parse_number("the subnet", words[1], 0, INT_MAX));
 }
 
+static int set_prefix(char **words)
+{
+    return softib_set_prefix(parse_port(words[0]),
+                             parse_number("the prefix", words[1], 0, UINT16_MAX));
+}
+
 static int break_object(char **words)
 {
     struct softib_port place = parse_place(words[0], false);
@@ -231,6 +237,9 @@ static int print_stats(UNUSED char **words)
         {"xrc_handles", stats.xrc_handles},
         {"armed_qps", count_armed_qps()},
         {"registered_bytes", stats.registered_bytes},
+        {"queue_bytes", stats.queue_bytes},
+        {"relaxed_mrs", stats.relaxed_mrs},
+        {"port_queries", stats.port_queries},
     };
 
     for (size_t i = 0; i < ARRAY_LENGTH(counters); i++)
@@ -255,6 +264,7 @@ static const struct command {
     {"pkey", 3, " PORT INDEX VALUE", set_pkey},
     {"mtu", 2, " PORT BYTES", set_mtu},
     {"subnet", 2, " PORT NUMBER", set_subnet},
+    {"prefix", 2, " PORT NUMBER", set_prefix},
     {"qp", 3, " ADAPTER QP_NUMBER error", break_qp},
     {"break", 3, " ADAPTER rc|ud|cq|srq|xrc-send|xrc-recv INDEX", break_object},
     {"lose", 2, " PORT requests|replies|nothing", set_loss},

@@ -183,7 +183,7 @@ static void prepare_environment(const char *directory)
         exit(EXIT_CANNOT_RUN);
     }
     append_to_variable("LD_PRELOAD", library);
-    if (fabric->profile.connectx)
+    if (fabric->profile.connectx || fabric->profile.bonded)
         sysfs_create();
     if (getenv("PATH"))
         append_to_variable("PATH", directory);

@@ -1,4 +1,7 @@
-/* The tree in which the real libibverbs finds a ConnectX. mlx5/sysfs.c adds what can change. */
+/*
+ * The tree in which the real libibverbs finds a ConnectX, and any client a bond. mlx5/sysfs.c adds
+ * what can change.
+ */
 #include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -47,6 +50,8 @@ static void describe_adapter(const char *verbs_name, const char *name, int bus)
     write_line(place("%s/vendor", pci), "0x15b3");
     write_line(place("%s/device", pci), "0x101b");
     write_line(place("%s/modalias", pci), "pci:v000015B3d0000101Bsv000015B3sd00000007bc02sc07i00");
+    if (fabric->profile.bonded)
+        write_line(place("%s/net/eth0/master/bonding/slaves", pci), "eth0 eth1");
     write_line(place("%s/infiniband/%s/node_type", pci, name), "1: CA");
     require(symlink("../..", place("%s/infiniband/%s/device", pci, name)) == 0, "link a device");
     snprintf(target, sizeof(target), "../../%s/infiniband/%s", pci, name);
@@ -96,7 +101,8 @@ void sysfs_create(void)
 
         if (entry->d_name[0] != 'u')
             continue;
-        snprintf(name, sizeof(name), CONNECTX_NAME "%d", adapter);
+        snprintf(name, sizeof(name), "%s%d", fabric->profile.connectx ? CONNECTX_NAME : "softib",
+                 adapter);
         describe_adapter(entry->d_name, adapter < 0 ? CONNECTX_LOCKED_NAME : name, adapter + 2);
         adapter++;
     }

@@ -48,6 +48,7 @@ static bool charge(struct device *device, struct user_object *object, size_t byt
     if (owner->pinned_bytes + bytes + for_record > limit)
         return false;
     owner->pinned_bytes += bytes + for_record - object->pinned_bytes;
+    fabric->stats.queue_bytes += bytes - object->pinned_bytes;
     object->pinned_bytes = bytes;
     object->record_page = record_page;
     return true;
@@ -92,6 +93,7 @@ void user_object_free(struct device *device, struct user_object *object)
     int error = errno;
 
     arena_lock();
+    fabric->stats.queue_bytes -= object->pinned_bytes;
     device_owner(device)->pinned_bytes -= object->pinned_bytes + record_charge(device, object);
     LIST_REMOVE(object, link);
     arena_unlock();

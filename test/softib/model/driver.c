@@ -7,7 +7,7 @@
 #include "common/util.h"
 #include "test/softib/softib.h"
 
-enum { WIDTH_1X = 1 };
+enum { WIDTH_1X = 1, SPEED_NDR = 128 };
 
 static void make_ethernet(struct profile *profile, uint32_t vendor_id, uint32_t part_id)
 {
@@ -55,6 +55,16 @@ static void make_bond(struct profile *profile)
     profile->bonded = true;
 }
 
+static void make_ndr(struct profile *profile)
+{
+    profile->speed = SPEED_NDR;
+}
+
+static void make_relaxed_only(struct profile *profile)
+{
+    profile->needs_relaxed_ordering = true;
+}
+
 static void make_unlike(struct profile *profile)
 {
     profile->adapters = 2;
@@ -70,8 +80,14 @@ void profile_weaken(struct profile *profile)
 }
 
 const struct profile_maker driver_profiles[] = {
-    {"irdma", make_irdma}, {"bnxt_re", make_bnxt_re}, {"mana", make_mana},
-    {"bond", make_bond},   {"unlike", make_unlike},   {0},
+    {"irdma", make_irdma},
+    {"bnxt_re", make_bnxt_re},
+    {"mana", make_mana},
+    {"bond", make_bond},
+    {"unlike", make_unlike},
+    {"ndr", make_ndr},
+    {"relaxed-only", make_relaxed_only},
+    {0},
 };
 
 const char *softib_driver_name(unsigned index)

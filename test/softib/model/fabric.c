@@ -187,7 +187,7 @@ void port_fill_gids(struct port *port)
 
     memset(port->gids, 0, sizeof(port->gids));
     if (!fabric->profile.roce) {
-        port->gids[0] = make_gid(LINK_LOCAL_PREFIX, guid, IBV_GID_TYPE_IB);
+        port->gids[0] = make_gid(LINK_LOCAL_PREFIX + port->prefix, guid, IBV_GID_TYPE_IB);
         return;
     }
     entries[0] = make_gid(LINK_LOCAL_PREFIX, guid, IBV_GID_TYPE_ROCE_V1);

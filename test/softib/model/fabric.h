@@ -35,7 +35,7 @@ struct gid_entry {
 enum request_trap { TRAP_NONE, TRAP_AFTER_DELIVERY, TRAP_BEFORE_DELIVERY };
 
 struct port {
-    int adapter, number, subnet;
+    int adapter, number, subnet, prefix;
     uint16_t lid;
     bool up;
     enum softib_cut cable;

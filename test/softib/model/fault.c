@@ -145,6 +145,18 @@ int softib_set_subnet(struct softib_port where, int subnet)
     return 0;
 }
 
+int softib_set_prefix(struct softib_port where, uint16_t number)
+{
+    LOCK_UNTIL_RETURN();
+    struct port *port = port_find(where);
+
+    if (!port)
+        return EINVAL;
+    port->prefix = number;
+    port_fill_gids(port);
+    return announce(port, IBV_EVENT_GID_CHANGE);
+}
+
 int softib_set_adapter_lost(int host, int adapter, bool lost)
 {
     LOCK_UNTIL_RETURN();

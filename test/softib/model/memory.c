@@ -30,6 +30,7 @@ void region_init(struct region *region, void *start, uint64_t length, uint64_t i
     region->access = access;
     owner->pinned_bytes += pinned_size(start, length);
     fabric->stats.registered_bytes += length;
+    fabric->stats.relaxed_mrs += !!(access & IBV_ACCESS_RELAXED_ORDERING);
 }
 
 void region_fini(struct region *region)
@@ -38,6 +39,7 @@ void region_fini(struct region *region)
 
     owner->pinned_bytes -= pinned_size(region->start, region->length);
     fabric->stats.registered_bytes -= region->length;
+    fabric->stats.relaxed_mrs -= !!(region->access & IBV_ACCESS_RELAXED_ORDERING);
     queue_free_all(&region->released);
 }
 

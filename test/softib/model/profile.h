@@ -28,7 +28,8 @@ struct profile {
     bool loses_shared_receives;             /* one for each RC QP that enters error */
     bool ignores_inline;
     bool bonded;
-    bool first_is_weak; /* of each host's adapters */
+    bool needs_relaxed_ordering; /* other registrations get EOPNOTSUPP */
+    bool first_is_weak;          /* of each host's adapters */
 };
 
 struct profile_maker {

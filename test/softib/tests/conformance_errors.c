@@ -1,6 +1,8 @@
 /* Requests that fail, and what that does to the two QPs. */
 #include "conformance.h"
 
+#include <time.h>
+
 static void expect_failure(struct work work, enum ibv_wc_status status)
 {
     struct ibv_wc wc;
@@ -152,6 +154,30 @@ TEST(retries_run_out_against_a_qp_in_error)
     expect_failure(work_for(&sender, &receiver, IBV_WR_RDMA_WRITE, 8), IBV_WC_RETRY_EXC_ERR);
 }
 
+static double seconds_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* Only the firmware knows how long an adapter retries, so the time is printed, and not judged. */
+TEST(retries_run_out_with_the_timeout_of_a_job)
+{
+    open_peers((struct peer_options){0});
+    sender.attr.timeout = 15;
+    sender.attr.retry_cnt = 6;
+    peer_connect(&sender, &receiver);
+    require(peer_modify(&receiver, IBV_QPS_ERR, 0) == 0);
+
+    double start = seconds_now();
+    post(&sender, work_for(&sender, &receiver, IBV_WR_RDMA_WRITE, 8));
+    expect_completion(&sender, IBV_WC_RETRY_EXC_ERR);
+    print_message("A silent path was given up after %.2f s; the nominal time is 0.94 s.\n",
+                  seconds_now() - start);
+}
+
 TEST(psn_ahead_of_the_responder_is_never_taken)
 {
     open_peers((struct peer_options){0});
@@ -223,6 +249,7 @@ int run_error_tests(void)
         CONFORMANCE_TEST(receive_outside_its_region_fails_both_ends),
         CONFORMANCE_TEST(rnr_retries_run_out),
         CONFORMANCE_TEST(retries_run_out_against_a_qp_in_error),
+        CONFORMANCE_TEST(retries_run_out_with_the_timeout_of_a_job),
         CONFORMANCE_TEST(psn_ahead_of_the_responder_is_never_taken),
         CONFORMANCE_TEST(error_flushes_everything_in_order),
         CONFORMANCE_TEST(datagram_above_the_mtu_is_not_sent),

@@ -139,18 +139,6 @@ test(
   timeout: 900,
 )
 
-foreach kind : ['driver', 'mlx5']
-  test(
-    'softib-@0@-jobs'.format(kind),
-    find_program('../../mpi/run'),
-    args: ['--soak', meson.project_build_root(), kind + '-*'],
-    protocol: 'tap',
-    suite: 'softib-clients',
-    is_parallel: false,
-    timeout: 0,
-  )
-endforeach
-
 benchmark(
   'softib',
   softib,

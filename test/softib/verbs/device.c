@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "handle.h"
+#include "test/softib/control.h"
 
 struct device {
     struct ibv_device verbs;
@@ -31,7 +32,8 @@ static struct ibv_device *describe_device(int host, int index)
     snprintf(verbs->dev_name, sizeof(verbs->dev_name), "softib%d", index);
     snprintf(verbs->dev_path, sizeof(verbs->dev_path), "/sys/class/infiniband_verbs/softib%d",
              index);
-    snprintf(verbs->ibdev_path, sizeof(verbs->ibdev_path), "/sys/class/infiniband/softib%d", index);
+    snprintf(verbs->ibdev_path, sizeof(verbs->ibdev_path), "%s/class/infiniband/softib%d",
+             getenv(SYSFS_VARIABLE) ? getenv(SYSFS_VARIABLE) : "/sys", index);
     return verbs;
 }
 

@@ -140,7 +140,8 @@ static struct witness open_witness(char *start, size_t length)
 
 static int check_registration(const void *start, size_t length, unsigned access)
 {
-    if (access & ~KNOWN_ACCESS)
+    if ((access & ~KNOWN_ACCESS) ||
+        (fabric->profile.needs_relaxed_ordering && !(access & IBV_ACCESS_RELAXED_ORDERING)))
         return EOPNOTSUPP;
     if ((access & WRITING_ACCESS) && !(access & IBV_ACCESS_LOCAL_WRITE))
         return misuse("ibv_reg_mr", "remote writes and atomics need IBV_ACCESS_LOCAL_WRITE too");

@@ -84,6 +84,16 @@ static const struct port *queried_port(enum verb verb, struct ibv_context *verbs
     return adapter_port(object->adapter, number);
 }
 
+/* A subnet's manager runs on its first port. */
+static uint16_t sm_lid_of(const struct port *port)
+{
+    int index = 0;
+
+    while (port_at(index)->subnet != port->subnet)
+        index++;
+    return port_first_lid(port_at(index));
+}
+
 static struct ibv_port_attr describe_port(const struct port *port)
 {
     const struct profile *profile = &fabric->profile;
@@ -97,7 +107,7 @@ static struct ibv_port_attr describe_port(const struct port *port)
         .max_msg_sz = profile->max_message,
         .pkey_tbl_len = PKEY_TABLE_LENGTH,
         .lid = port->lid,
-        .sm_lid = port_first_lid(port_at(0)),
+        .sm_lid = sm_lid_of(port),
         .lmc = fabric->lmc,
         .max_vl_num = 1,
         .active_width = adapter_profile(port->adapter).width,
@@ -117,6 +127,7 @@ int verbs_query_port(struct ibv_context *verbs, uint8_t number, struct ibv_port_
 
     if (!port)
         return errno;
+    fabric->stats.port_queries++;
     all = describe_port(port);
     copy_extensible(attr, size, &all, sizeof(all));
     return 0;
