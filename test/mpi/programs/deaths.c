@@ -64,14 +64,13 @@ static void receive_from_the_dead(void)
 static void talk_past_the_funeral(void)
 {
     double deadline = MPI_Wtime() + SETTLE_SECONDS;
-    unsigned long long before = read_counter("queue_pairs");
     int rounds_left = 20;
 
     for (uint64_t round = 0; rounds_left > 0; round++) {
         converse(!rank, rank == 0, round, MPI_COMM_WORLD);
         REQUIRE(MPI_Wtime() < deadline, "the dead rank's connection stays");
         if (rank == 0) {
-            rounds_left -= read_counter("queue_pairs") < before;
+            rounds_left -= read_counter("queue_pairs") == 1;
             MPI_Send(&rounds_left, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
         } else {
             MPI_Recv(&rounds_left, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
