@@ -23,7 +23,7 @@ struct send_buffer;
 
 enum {
     WIRE_VERSION = 2,
-    WIRE_MAX_ADDRESS = 1280,
+    WIRE_MAX_ADDRESS = 1344,
     WIRE_MAX_KEY = 48,            /* of an address in the runtime's name service */
     WIRE_MIN_RECEIVE_SIZE = 1024, /* every peer takes a message of this length whole */
     /* Measured: 16 KiB of data and a header are copied in less time than a rendezvous takes. */
@@ -100,7 +100,7 @@ void transport_abandon_peer(struct transport *transport, uint64_t name);
 struct endpoint *endpoint_acquire(struct transport *transport, uint64_t name);
 void endpoint_release(struct endpoint *endpoint);
 uint64_t endpoint_name(const struct endpoint *endpoint);
-/* Starts connecting now: over one rail, or over all of them. */
+/* Starts connecting now: over one rail, or with all the QPs that large transfers can use. */
 void endpoint_connect(struct endpoint *endpoint, bool all_rails);
 /*
  * From now on, a send to this peer completes only once the peer has the message. That is for a
@@ -256,10 +256,5 @@ bool stats_rail(const struct transport *transport, unsigned index, struct rail_s
 void stats_format(const struct transport *transport, char *text, size_t size);
 /* The process is about to end, as it cannot go on: brings the state files up to date. */
 void stats_note_giving_up(struct transport *transport);
-
-/* Adapters, without a transport */
-
-/* Whether a QP on this port places a write's bytes in order: 1 or 0, or -1 if none can be made. */
-int port_places_in_order(struct ibv_context *context, const struct surveyed_port *port);
 
 #endif

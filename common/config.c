@@ -51,8 +51,14 @@ const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT] = {
              "full member"},
     {FIELD(service_level), .type = CONFIG_NUMBER, .largest = 15, .initial = "0", .form = "0 to 15",
      .help = "The InfiniBand service level (0 to 15)"},
-    {FIELD(traffic_class), .type = CONFIG_NUMBER, .largest = 255, .initial = "0",
-     .form = "0 to 255", .help = "The traffic class; on RoCE v2, four times the DSCP (0 to 255)"},
+    {FIELD(traffic_class), .type = CONFIG_NUMBER_OR_AUTO, .largest = 255, .initial = "auto",
+     .form = "auto, or 0 to 255",
+     .help = "The traffic class; on RoCE v2, four times the DSCP. auto takes the site's setting "
+             "for a RoCE port, or else 106"},
+    {FIELD(stripe_qps), .type = CONFIG_NUMBER_OR_AUTO, .largest = MAX_STRIPE_QPS, .initial = "auto",
+     .form = "auto, or 0 to 8",
+     .help = "Further queue pairs on each rail for a peer's large transfers. auto takes one for "
+             "each member of a bond, and two or more from 400 Gb/s"},
     {FIELD(timeout), .type = CONFIG_NUMBER, .largest = 31, .initial = "15", .form = "0 to 31",
      .help = "A silent path counts as dead after 7 x 4.096 us x 2^timeout: 15 is 0.94 s, 20 is "
              "30 s, 31 is 17 hours, 0 is never"},
@@ -163,11 +169,11 @@ bool config_set(void *config, const struct config_parameter *parameter, const ch
 
 static void set_defaults(struct config *config)
 {
-    /* 220 inline bytes fill a 256-byte WQE on mlx5. RNR timer code 12 means 0.64 ms. */
+    /* 220 inline bytes fill a 256-byte WQE on mlx5. RNR timer code 8 means 0.16 ms. */
     *config = (struct config){.allow_infiniband = true,
                               .warn_nonexistent = true,
                               .max_inline = 220,
-                              .min_rnr_timer = 12,
+                              .min_rnr_timer = 8,
                               .openib_eager_limit = CONFIG_AUTO,
                               .openib_flags = CONFIG_AUTO};
     for (size_t i = 0; i < CONFIG_PARAMETER_COUNT; i++) {

@@ -12,7 +12,7 @@
 #define CONFIG_AUTO UINT32_MAX
 #define CONFIG_STATUS_DIR "/dev/shm"
 
-enum { CONFIG_PATH_SIZE = 1024 };
+enum { CONFIG_PATH_SIZE = 1024, MAX_STRIPE_QPS = 8 };
 
 enum config_transport { TRANSPORT_AUTO, TRANSPORT_RC, TRANSPORT_XRC };
 enum config_connect { CONNECT_AUTO, CONNECT_UD, CONNECT_RDMACM };
@@ -25,7 +25,7 @@ struct config {
     bool stats, verbose, required, apm;
     uint32_t transport, connect, rings, atomics;
     uint32_t gid_index, pkey, service_level, traffic_class;
-    uint32_t timeout;
+    uint32_t stripe_qps, timeout;
     uint32_t no_port_timeout, peer_timeout;                        /* seconds; 0 is no limit */
     char status_dir[CONFIG_PATH_SIZE], keep_dir[CONFIG_PATH_SIZE]; /* empty for none */
     /* The fields below have no btl_verbs_* parameter: only btl_openib_* settings change them. */
@@ -61,7 +61,7 @@ struct config_parameter {
     const char *help;
 };
 
-enum { CONFIG_PARAMETER_COUNT = 20 };
+enum { CONFIG_PARAMETER_COUNT = 21 };
 extern const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT];
 
 /* Returns the user's value for a parameter's full name, or NULL if the user set none. */

@@ -1,12 +1,75 @@
 #include "common/netdev.h"
 
+#include <glob.h>
+#include <limits.h>
 #include <net/ethernet.h>
 #include <netpacket/packet.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/util.h"
 
-enum { IPOIB_ADDRESS_LENGTH = 20 };
+enum { IPOIB_ADDRESS_LENGTH = 20, SETTING_SIZE = 256 };
+
+/* Reads the first line of the first file in sysfs that matches a pattern. */
+static PRINTF_LIKE(2) bool read_setting(char line[SETTING_SIZE], const char *format, ...)
+{
+    char pattern[PATH_MAX];
+    va_list arguments;
+    glob_t found;
+
+    va_start(arguments, format);
+    vsnprintf(pattern, sizeof pattern, format, arguments);
+    va_end(arguments);
+
+    FILE *file = glob(pattern, 0, NULL, &found) == 0 ? fopen(found.gl_pathv[0], "re") : NULL;
+    bool is_read = file && fgets(line, SETTING_SIZE, file);
+    if (file)
+        fclose(file);
+    globfree(&found);
+    return is_read;
+}
+
+unsigned netdev_bond_members(const struct ibv_device *device)
+{
+    char line[SETTING_SIZE], *rest = line;
+    unsigned count = 0;
+
+    if (read_setting(line, "%s/device/net/*/master/bonding/slaves", device->ibdev_path))
+        while (strtok_r(rest, " \n", &rest))
+            count++;
+    return count;
+}
+
+static int class_in(const char *text)
+{
+    char *end;
+    long value = strtol(text, &end, 10);
+
+    return end != text && value >= 0 && value <= UINT8_MAX ? (int)value : -1;
+}
+
+int netdev_traffic_class(const struct ibv_device *device, uint8_t port)
+{
+    static const char global[] = "Global tclass=";
+    char line[SETTING_SIZE];
+
+    /* NVIDIA's own driver has this file, and imposes its class on all RC QPs. */
+    if (read_setting(line, "%s/tc/%u/traffic_class", device->ibdev_path, port) &&
+        strncmp(line, global, strlen(global)) == 0 && class_in(line + strlen(global)) >= 0)
+        return class_in(line + strlen(global));
+
+    /* rdma_cm's default is 0 until someone sets it. The root of sysfs lies three folders up. */
+    int root_length = (int)(strlen(device->ibdev_path) - strlen(device->name)) -
+                      (int)strlen("/class/infiniband/");
+    return read_setting(line, "%.*s/kernel/config/rdma_cm/%s/ports/%u/default_roce_tos",
+                        root_length, device->ibdev_path, device->name, port) &&
+                   class_in(line) > 0
+               ? class_in(line)
+               : -1;
+}
 
 /* IPv4 fills the last four bytes, and `high` goes before them as the mapping requires. */
 static bool read_address(const struct sockaddr *address, uint8_t high, struct in6_addr *result)

@@ -1,4 +1,4 @@
-/* The host's network interfaces, as far as they name and address verbs ports. */
+/* The host's network interfaces, as far as they name, address and configure verbs ports. */
 #ifndef COMMON_NETDEV_H
 #define COMMON_NETDEV_H
 
@@ -8,7 +8,12 @@
 
 #include "common/parse.h"
 
-/* Each takes the list from getifaddrs, which may be NULL. */
+/* How many links the bond has that the device's interface belongs to; 0 if there is no bond. */
+unsigned netdev_bond_members(const struct ibv_device *device);
+/* The class that the site has set for a RoCE port, in the driver or for rdma_cm; -1 if none. */
+int netdev_traffic_class(const struct ibv_device *device, uint8_t port);
+
+/* Each of the rest takes the list from getifaddrs, which may be NULL. */
 
 /* The prefix length of the IP address that a RoCE GID holds; 128 where it is unknown. */
 uint8_t netdev_prefix_length(const struct ifaddrs *interfaces, const union ibv_gid *gid);

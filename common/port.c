@@ -11,7 +11,8 @@
 enum {
     UNKNOWN_MEGABITS = 100000, /* what we do not know is likely newer than what we do */
     PKEY_VALUE_MASK = 0x7fff,
-    GID_INDEX_LIMIT = 256, /* an address handle's field has eight bits */
+    USUAL_ROCE_CLASS = 106, /* DSCP 26 with ECN, which sites make lossless, and which UCX uses */
+    GID_INDEX_LIMIT = 256,  /* an address handle's field has eight bits */
 };
 
 static uint32_t megabits_of(const struct ibv_port_attr *attributes)
@@ -239,6 +240,8 @@ int port_query(struct ibv_context *context, uint8_t number, const struct config 
     struct ifaddrs *interfaces = NULL;
 
     *port = (struct port){
+        .number = number,
+        .site_traffic_class = -1,
         .names_seen = names_matching(config, ibv_get_device_name(context->device), number, "")};
     int error = ibv_query_port(context, number, &port->attributes);
     if (error)
@@ -259,7 +262,19 @@ int port_query(struct ibv_context *context, uint8_t number, const struct config 
         find_infiniband_gid(context, number, config, interfaces, port);
     if (interfaces)
         freeifaddrs(interfaces);
+    if (port->is_ethernet && !port->is_iwarp) {
+        port->bond_members = MIN(netdev_bond_members(context->device), (unsigned)MAX_STRIPE_QPS);
+        port->site_traffic_class = netdev_traffic_class(context->device, number);
+    }
     return 0;
+}
+
+bool port_is_still_down(struct ibv_context *context, const struct port *port)
+{
+    struct ibv_port_attr now;
+
+    return port->attributes.state < IBV_PORT_ACTIVE &&
+           ibv_query_port(context, port->number, &now) == 0 && now.state == port->attributes.state;
 }
 
 const char *port_problem(const struct port *port)
@@ -282,6 +297,15 @@ const char *port_problem(const struct port *port)
 bool port_is_limited_member(const struct port *port)
 {
     return !port->is_ethernet && port->pkey <= PKEY_VALUE_MASK;
+}
+
+uint8_t port_traffic_class(const struct port *port, const struct config *config, uint8_t of_route)
+{
+    if (config->traffic_class != CONFIG_AUTO)
+        return config->traffic_class ? config->traffic_class : of_route;
+    if (port->site_traffic_class >= 0)
+        return port->site_traffic_class;
+    return of_route || !port->is_ethernet ? of_route : USUAL_ROCE_CLASS;
 }
 
 const struct port_gid *port_find_gid(const struct port *port, const union ibv_gid *value,

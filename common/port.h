@@ -34,14 +34,20 @@ struct port_gid {
     char netdev[IF_NAMESIZE];
 };
 
+/* What trying a feature on a port has shown. */
+enum proof { PROOF_NONE, PROOF_NO, PROOF_YES };
+
 struct port {
+    uint8_t number;
     struct ibv_port_attr attributes;
     bool is_ethernet, is_iwarp;
     uint32_t megabits; /* a guess where the speed is unknown: it only weighs the rails */
     bool has_pkey;
     uint16_t pkey, pkey_index;
-    bool selected;       /* by if_include and if_exclude */
-    uint32_t names_seen; /* bit n: item n of that list names this port */
+    bool selected;          /* by if_include and if_exclude */
+    uint32_t names_seen;    /* bit n: item n of that list names this port */
+    uint8_t bond_members;   /* 0 unless the port is a bond of Ethernet links */
+    int site_traffic_class; /* for RoCE; -1 if the site has set none */
     unsigned gid_count;
     struct port_gid gids[PORT_MAX_GIDS]; /* the best first */
     union ibv_gid ipoib_address;         /* sought only where the settings need one */
@@ -50,9 +56,13 @@ struct port {
 /* Returns 0 or an errno. */
 int port_query(struct ibv_context *context, uint8_t number, const struct config *config,
                struct port *port);
+/* Whether a port that was not active has the same state still. This reads no address. */
+bool port_is_still_down(struct ibv_context *context, const struct port *port);
 /* Why the port can carry nothing now, or NULL if it can. */
 const char *port_problem(const struct port *port);
 bool port_is_limited_member(const struct port *port);
+/* For packets with a GRH. `of_route` is the class that rdma_cm has chosen, or 0. */
+uint8_t port_traffic_class(const struct port *port, const struct config *config, uint8_t of_route);
 /* The entry that holds this GID, or NULL. */
 const struct port_gid *port_find_gid(const struct port *port, const union ibv_gid *value,
                                      uint8_t kind);

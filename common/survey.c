@@ -7,6 +7,9 @@
 #include <strings.h>
 #include <unistd.h>
 
+/* Up to this limit, the transport would make its queues smaller. */
+enum { LOW_MEMLOCK = 64 * MIB };
+
 static struct surveyed_port *add_port(struct survey *survey, const char *device, uint8_t number)
 {
     struct surveyed_port *ports = reallocarray(survey->ports, survey->count + 1, sizeof *ports);
@@ -58,33 +61,74 @@ static bool is_rail(const struct surveyed_port *port)
     return port->verdict == PORT_USED || port->verdict == PORT_STANDBY;
 }
 
-/* A device is probed only if it has a rail: one that the user ruled out may be a harmful one. */
-static void probe_rails(struct ibv_context *context, const struct config *config,
-                        struct surveyed_port *ports, unsigned count)
+/* A privileged process may pass its limit, and only an attempt to pass it can tell. */
+static bool passes_low_limit(struct ibv_context *context, uint64_t limit)
 {
-    struct device_abilities abilities;
-    const char *failed = NULL;
-    bool probed = false;
-    int error = 0;
+    struct ibv_pd *pd = limit <= LOW_MEMLOCK ? ibv_alloc_pd(context) : NULL;
+    bool passes = pd && memlock_try(pd, limit + getpagesize(),
+                                    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING);
 
-    for (unsigned i = 0; i < count; i++) {
-        if (!is_rail(&ports[i]))
-            continue;
-        if (!probed) {
-            abilities = ports[i].abilities;
-            failed = device_probe(context, config, &abilities);
-            error = errno;
-            probed = true;
+    if (pd)
+        ibv_dealloc_pd(pd);
+    return passes;
+}
+
+/* Each trial QP costs firmware commands, so one probe serves all adapters of a kind. */
+static bool copy_abilities_of_twin(const struct survey *survey, unsigned first,
+                                   struct device_abilities *abilities)
+{
+    for (const struct surveyed_port *twin = survey->ports; twin < survey->ports + first; twin++) {
+        if (twin->verdict == PORT_USED &&
+            twin->port.is_iwarp == survey->ports[first].port.is_iwarp &&
+            device_is_alike(&twin->abilities.attributes, &abilities->attributes)) {
+            struct ibv_device_attr own = abilities->attributes;
+
+            *abilities = twin->abilities;
+            abilities->attributes = own;
+            return true;
         }
-        ports[i].abilities = abilities;
+    }
+    return false;
+}
+
+/*
+ * For the device whose ports come last, from `first`. It is probed only if it has a rail: one that
+ * the user ruled out may be a harmful one.
+ */
+static void probe_rails(struct survey *survey, unsigned first, struct ibv_context *context,
+                        const struct config *config)
+{
+    struct surveyed_port *end = survey->ports + survey->count, *best = NULL;
+
+    for (struct surveyed_port *port = survey->ports + first; port < end; port++)
+        if (is_rail(port) && (!best || port->verdict < best->verdict))
+            best = port;
+    if (!best)
+        return;
+
+    struct device_abilities abilities = best->abilities;
+    const char *failed = NULL;
+    int error = 0;
+    if (!copy_abilities_of_twin(survey, first, &abilities)) {
+        failed = device_probe(context, best->verdict == PORT_USED ? &best->port : NULL, config,
+                              &abilities);
+        error = errno;
+        survey->memlock_is_waived = survey->memlock_is_waived ||
+                                    (!failed && passes_low_limit(context, survey->memlock_limit));
+    }
+    for (struct surveyed_port *port = survey->ports + first; port < end; port++) {
+        if (!is_rail(port))
+            continue;
+        port->abilities = abilities;
         if (failed)
-            judge_broken(&ports[i], failed, error);
+            judge_broken(port, failed, error);
     }
 }
 
 static int survey_ports(struct survey *survey, struct ibv_context *context,
                         const struct ibv_device_attr *attributes, const struct config *config)
 {
+    struct locality locality = locality_find(context->device->name, context->device->ibdev_path);
     unsigned first = survey->count;
 
     for (unsigned number = 1; number <= attributes->phys_port_cnt; number++) {
@@ -93,10 +137,10 @@ static int survey_ports(struct survey *survey, struct ibv_context *context,
         if (!port)
             return ENOMEM;
         port->abilities.attributes = *attributes;
+        port->locality = locality;
         judge_port(context, config, port);
     }
-    if (survey->count > first)
-        probe_rails(context, config, &survey->ports[first], survey->count - first);
+    probe_rails(survey, first, context, config);
     return 0;
 }
 
@@ -141,25 +185,25 @@ static int survey_device(struct survey *survey, struct ibv_device *device,
     return error;
 }
 
-/* "Near" means nearest: if no working port is near, all of them are. */
-static void find_locality(struct survey *survey)
+void survey_assign_roles(struct survey *survey)
 {
-    const char *names[survey->count];
-    struct locality found[survey->count];
-    bool several = false, any_near = false;
+    struct rail_traits working[survey->count];
+    bool any_near = false;
 
     for (unsigned i = 0; i < survey->count; i++) {
-        names[i] = survey->ports[i].device;
-        several |= strcmp(names[i], names[0]) != 0;
+        const struct surveyed_port *port = &survey->ports[i];
+
+        working[i] = (struct rail_traits){port->verdict == PORT_USED ? port->port.megabits : 0,
+                                          port->locality.is_near};
+        any_near |= port->locality.is_near && port->verdict == PORT_USED;
     }
-    if (!several)
-        return;
-    locality_find(survey->count, names, found);
-    for (unsigned i = 0; i < survey->count; i++)
-        any_near |= found[i].is_near && survey->ports[i].verdict == PORT_USED;
     for (unsigned i = 0; i < survey->count; i++) {
-        survey->ports[i].locality = found[i];
-        survey->ports[i].locality.is_near |= !any_near;
+        struct surveyed_port *port = &survey->ports[i];
+
+        /* "Near" means nearest: if no working port is near, all of them are. */
+        port->locality.is_near |= !any_near;
+        if (port->verdict == PORT_USED)
+            port->role = rail_role_among(working[i], working, survey->count);
     }
 }
 
@@ -169,10 +213,12 @@ static int compare_ports(const void *left_port, const void *right_port)
 
     if (left->verdict != right->verdict)
         return (int)left->verdict - (int)right->verdict;
-    if (left->locality.is_near != right->locality.is_near)
-        return right->locality.is_near - left->locality.is_near;
+    if (left->role != right->role)
+        return (int)left->role - (int)right->role;
     if (left->port.megabits != right->port.megabits)
         return left->port.megabits > right->port.megabits ? -1 : 1;
+    if (left->locality.is_near != right->locality.is_near)
+        return right->locality.is_near - left->locality.is_near;
 
     int by_name = strverscmp(left->device, right->device);
     return by_name ? by_name : left->number - right->number;
@@ -180,7 +226,7 @@ static int compare_ports(const void *left_port, const void *right_port)
 
 static void choose_rails(struct survey *survey)
 {
-    find_locality(survey);
+    survey_assign_roles(survey);
     qsort(survey->ports, survey->count, sizeof *survey->ports, compare_ports);
     if (survey->ports[0].verdict != PORT_USED)
         return;
@@ -252,6 +298,10 @@ static void report_unknown_names(const struct survey *survey, const struct confi
 
 static void report(const struct survey *survey, const struct config *config, const struct log *log)
 {
+    static const char *const uses[] = {
+        [ROLE_MAIN] = "used",
+        [ROLE_FAR_SPARE] = "used as a spare: it is far from this process",
+        [ROLE_SLOW_SPARE] = "used as a spare: another port is over twice as fast"};
     char reasons[LOG_TEXT_SIZE - 128] = "";
     bool out_of_memory = false;
 
@@ -259,7 +309,7 @@ static void report(const struct survey *survey, const struct config *config, con
         const struct surveyed_port *port = &survey->ports[i];
 
         log_verbose(log, "%s:%u is %s%s", port->device, port->number,
-                    port->verdict == PORT_USED ? "used" : "not used: ", port->reason);
+                    port->verdict == PORT_USED ? uses[port->role] : "not used: ", port->reason);
         out_of_memory |= port->error == ENOMEM;
     }
     report_unknown_names(survey, config, log);

@@ -22,6 +22,7 @@ struct surveyed_port {
     struct device_abilities abilities;
     struct port port;
     struct locality locality;
+    enum rail_role role;
     enum port_verdict verdict;
     int error;
     char reason[SURVEY_REASON_SIZE]; /* empty for PORT_USED */
@@ -32,6 +33,7 @@ struct survey {
     unsigned count;
     unsigned rail_count; /* 0 unless one of them works now */
     uint64_t memlock_limit;
+    bool memlock_is_waived; /* as for a process with CAP_IPC_LOCK; tried only if the limit is low */
 };
 
 /*
@@ -40,6 +42,9 @@ struct survey {
  */
 int survey_take(struct survey *survey, const struct config *config, const struct log *log);
 void survey_free(struct survey *survey);
+
+/* Sets each port's role. A caller that leaves ports out calls this again. */
+void survey_assign_roles(struct survey *survey);
 
 /* Whether no better rail is on the same device. */
 bool survey_is_first_of_device(const struct survey *survey, unsigned rail);

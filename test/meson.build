@@ -9,7 +9,7 @@ subdir('cluster')
 subdir('bench')
 
 if cmocka.found()
-  foreach topology : ['0', '1', '2', '3', '4', '5', '6', '7', '8', '9']
+  foreach topology : sweep_topologies
     test(
       'sweep-all-pairs-' + topology,
       sweep,

@@ -67,6 +67,7 @@ struct conn *conn_open(struct rail_pair *pair, struct endpoint *endpoint, const 
         .key = idmap_insert(&conns_of(transport)->keys, conn),
         .mtu = rail->published->address.mtu,
         .max_reads = MIN(rail->adapter->abilities.attributes.max_qp_init_rd_atom, MAX_READS),
+        .lane = path->lane,
         .pair = pair,
         .path = *path};
     STAILQ_INIT(&conn->rdma.frags);
@@ -120,13 +121,25 @@ static void index_by_recv_qpn(struct conn *conn)
     LIST_INSERT_HEAD(&table->by_recv_qpn[conn->recv_qp->qp_num % QPN_BUCKETS], conn, qpn_entry);
 }
 
-/* A shared QP would outlive the ring that it writes to. */
-static bool places_in_order(const struct conn *conn)
+static const char *ring_obstacle(const struct conn *conn, bool places_in_order)
 {
-    uint32_t setting = conn->adapter->transport->config.rings;
+    /* A shared QP would outlive the ring that it writes to. */
+    if (conn->type->shares_qps)
+        return "XRC is in use";
+    return device_ring_obstacle(&conn->adapter->abilities, places_in_order,
+                                &conn->adapter->transport->config);
+}
 
-    return !conn->type->shares_qps &&
-           (setting == RINGS_AUTO ? qp_places_in_order(conn->queue->qp) : setting == RINGS_ON);
+const char *conn_ring_obstacle(const struct conn *conn)
+{
+    return conn->may_have_ring ? NULL : ring_obstacle(conn, false);
+}
+
+/* The promise of order is for one QP. Asking for it is a firmware command, so it comes last. */
+static bool may_have_ring(const struct conn *conn)
+{
+    return !ring_obstacle(conn, false) ||
+           (!ring_obstacle(conn, true) && qp_places_in_order(conn->queue->qp));
 }
 
 int conn_connect(struct conn *conn, const struct path *path, const struct conn_params *peer,
@@ -154,7 +167,8 @@ int conn_connect(struct conn *conn, const struct path *path, const struct conn_p
     conn->peer_generation = peer->generation;
     conn->max_message =
         MIN(path_local(endpoint, path)->max_message, path_remote(endpoint, path)->max_message);
-    conn->places_in_order = places_in_order(conn);
+    conn->window = MIN(path_remote(endpoint, path)->window, MAX_WINDOW);
+    conn->may_have_ring = may_have_ring(conn);
     conn_set_remote_ring(conn, (struct remote_ring){0});
     index_by_recv_qpn(conn);
     return 0;
@@ -170,7 +184,7 @@ int conn_reconnect(struct conn *conn, const struct conn_params *peer)
     return error;
 }
 
-void conn_set_ready(struct conn *conn, bool is_near, uint64_t held_until)
+void conn_set_ready(struct conn *conn, uint64_t held_until)
 {
     struct transport *transport = conn->adapter->transport;
     struct conn_table *table = conns_of(transport);
@@ -178,7 +192,6 @@ void conn_set_ready(struct conn *conn, bool is_near, uint64_t held_until)
 
     ASSERT(conn->state == CONN_ACCEPTED);
     conn->state = CONN_READY;
-    conn->is_near = is_near;
     conn->held_until = held_until;
     SLIST_INSERT_HEAD(&set->ready, conn, ready_entry);
     set->was_connected = true;

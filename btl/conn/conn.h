@@ -63,9 +63,11 @@ struct conn {
     uint32_t last_posted, last_signaled; /* positions of this connection's own WRs */
     uint32_t reads, newest_completion;   /* on iWARP: reads under way, and what has passed them */
     uint8_t mtu, timeout, max_reads;
+    uint8_t lane;
+    uint8_t window;            /* the peer's, on this path */
     uint8_t sl, traffic_class; /* which rdma_cm may have chosen */
-    bool has_failed, is_near;
-    bool places_in_order;   /* so an eager ring is safe */
+    bool has_failed;
+    bool may_have_ring;
     bool is_quiet;          /* the QP takes no more receives */
     bool is_drained;        /* the closed connection may be destroyed */
     uint8_t small_receives; /* only message/eager_ring.h writes this */
@@ -187,7 +189,9 @@ struct conn_params conn_params_of(const struct conn *conn, uint32_t epoch);
 int conn_connect(struct conn *conn, const struct path *path, const struct conn_params *peer,
                  uint8_t timeout);
 int conn_reconnect(struct conn *conn, const struct conn_params *peer);
-void conn_set_ready(struct conn *conn, bool is_near, uint64_t held_until);
+void conn_set_ready(struct conn *conn, uint64_t held_until);
+/* Why the peer is offered no eager ring on the connection, or NULL if it may be. */
+const char *conn_ring_obstacle(const struct conn *conn);
 /* APM has moved the connection. */
 void conn_set_path(struct conn *conn, const struct path *path);
 

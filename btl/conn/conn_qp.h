@@ -14,9 +14,9 @@ static inline uint8_t reads_accepted(const struct adapter *adapter)
 }
 
 /* The QP is still to be created. */
-static inline void send_queue_init(struct send_queue *queue, const struct adapter *adapter)
+static inline void send_queue_init(struct send_queue *queue, struct adapter *adapter)
 {
-    *queue = (struct send_queue){.depth = adapter->send_depth,
+    *queue = (struct send_queue){.depth = lock_budget_send_depth(adapter),
                                  .psn = async_random(adapter->transport->base) & PSN_MASK,
                                  .owner.kind = OWNER_SEND_QUEUE};
 }

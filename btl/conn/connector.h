@@ -5,7 +5,7 @@
 #ifndef BTL_CONN_CONNECTOR_H
 #define BTL_CONN_CONNECTOR_H
 
-#include "btl/device/qp.h"
+#include "btl/device/qp_owner.h"
 #include "btl/peer/endpoint.h"
 
 struct conn;

@@ -15,17 +15,19 @@ static bool create_qp(struct conn *conn, struct ibv_qp **qp)
 {
     struct adapter *adapter = conn->adapter;
     struct ibv_srq *srq = srq_of(adapter);
-    struct ibv_qp_init_attr wanted = {
+    struct ibv_qp_init_attr_ex wanted = {
         .qp_context = &conn->queue->owner.mark,
         .send_cq = adapter->cq,
         .recv_cq = adapter->cq,
         .srq = srq,
-        .cap = {adapter->send_depth, srq ? 0 : adapter->receive_depth, 1, srq ? 0 : 1,
+        .cap = {conn->queue->depth, srq ? 0 : adapter->sizes.receive_depth, 1, srq ? 0 : 1,
                 adapter->abilities.max_inline},
         .qp_type = IBV_QPT_RC,
     };
 
-    if (!(*qp = CREATE_RECLAIMING(adapter->transport, ibv_create_qp(adapter->pd, &wanted))))
+    *qp = CREATE_RECLAIMING(adapter->transport,
+                            qp_create(adapter->pd, &wanted, adapter->abilities.names_operations));
+    if (!*qp)
         return false;
     conn->queue->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);
     errno = conn_init_qp(conn, *qp);
@@ -40,7 +42,7 @@ static bool rc_open(struct conn *conn)
     conn_join_queue(conn, &conn->own_queue);
 
     bool is_made = create_qp(conn, &conn->queue->qp);
-    transport_count_qps(adapter->transport, conn->queue->qp != NULL);
+    lock_budget_count_qp(adapter, conn->queue->depth, conn->queue->qp != NULL);
     if (!is_made)
         return false;
     /* An iWARP QP is one end of a TCP connection, so it cannot be connected to itself. */
@@ -92,7 +94,7 @@ static bool rc_destroy(struct conn *conn)
         qp_destroy(conn->recv_qp);
     if (!qp)
         return true;
-    transport_count_qps(conn->adapter->transport, -1);
+    lock_budget_count_qp(conn->adapter, conn->own_queue.depth, -1);
     if (!conn->rc.reap_later)
         return qp_destroy(qp);
     qp_reaper_add(conn->rail, qp);

@@ -3,7 +3,7 @@
 #define BTL_CONN_SEND_QUEUE_H
 
 #include "btl/core/sequence.h"
-#include "btl/device/qp.h"
+#include "btl/device/qp_owner.h"
 #include "btl/wire/wire.h"
 
 /* A QP's alternate path. Only connect/apm.c writes it. */

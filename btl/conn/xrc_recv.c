@@ -24,7 +24,7 @@ bool xrc_recv_create(struct conn *conn)
 void xrc_recv_release(struct conn *conn)
 {
     if (conn->xrc.opened_recv_qp)
-        device_close_opened_qp(conn->recv_qp);
+        device_close_opened_qp(conn->recv_qp, conn->adapter->abilities.is_mlx5);
     else if (conn->recv_qp)
         qp_destroy(conn->recv_qp);
 }
@@ -113,7 +113,7 @@ static bool stop_recv_qp(struct adapter *adapter, const struct control *stop)
 
     bool is_stopped = query(recv_qp, &now) == 0 && (now.dest_qp_num != stop->xrc_stop.qpn ||
                                                     qp_enter(recv_qp, IBV_QPS_ERR) == 0);
-    device_close_opened_qp(recv_qp);
+    device_close_opened_qp(recv_qp, adapter->abilities.is_mlx5);
     return is_stopped;
 }
 

@@ -19,8 +19,8 @@ static struct ibv_qp *create_with_most_inline(const struct adapter *adapter,
     struct ibv_qp *qp;
 
     /* The header that XRC adds can leave less room than the probe of the device found. */
-    while (!(qp = ibv_create_qp_ex(adapter->context, wanted)) && errno == EINVAL &&
-           wanted->cap.max_inline_data > 0)
+    while (!(qp = qp_create(adapter->pd, wanted, adapter->abilities.names_operations)) &&
+           errno == EINVAL && wanted->cap.max_inline_data > 0)
         wanted->cap.max_inline_data /= 2;
     return qp;
 }
@@ -31,12 +31,10 @@ static bool create_qp(struct send_queue *queue, const struct conn *conn)
     struct ibv_qp_init_attr_ex wanted = {
         .qp_context = &queue->owner.mark,
         .send_cq = adapter->cq,
-        .cap = {.max_send_wr = adapter->send_depth,
+        .cap = {.max_send_wr = queue->depth,
                 .max_send_sge = 1,
                 .max_inline_data = adapter->abilities.max_inline},
         .qp_type = IBV_QPT_XRC_SEND,
-        .comp_mask = IBV_QP_INIT_ATTR_PD,
-        .pd = adapter->pd,
     };
 
     queue->qp = CREATE_RECLAIMING(adapter->transport, create_with_most_inline(adapter, &wanted));
@@ -53,7 +51,7 @@ static void free_send_qp(struct xrc_send_qp *send_qp)
 
     if (send_qp->queue.qp)
         qp_destroy(send_qp->queue.qp);
-    transport_count_qps(send_qp->adapter->transport, -1);
+    lock_budget_count_qp(send_qp->adapter, send_qp->queue.depth, -1);
     LIST_REMOVE(send_qp, entry);
     free(send_qp);
     errno = error;
@@ -75,7 +73,7 @@ static struct xrc_send_qp *find_or_create(const struct conn *conn)
     *send_qp = (struct xrc_send_qp){.adapter = adapter, .domain = domain, .home = conn->path};
     send_queue_init(&send_qp->queue, adapter);
     LIST_INSERT_HEAD(&table->xrc_send_qps, send_qp, entry);
-    transport_count_qps(adapter->transport, +1);
+    lock_budget_count_qp(adapter, send_qp->queue.depth, +1);
     if (create_qp(&send_qp->queue, conn))
         return send_qp;
     free_send_qp(send_qp);

@@ -30,6 +30,9 @@ void outage_note_primary_conn(struct endpoint *endpoint)
     if (outage->is_reported)
         log_notice(&endpoint->transport->log, "traffic between %s resumed after %" PRIu64 " s.",
                    endpoint_describe(endpoint, NULL, ends), (now - outage->waiting_since) / SECOND);
+    /* That outage has had its notices, so an atomic that it held up gets time to resume. */
+    if (outage->is_reported && outage->atomic_waiting_since && !outage->atomic_wait_is_reported)
+        outage->atomic_waiting_since = now;
     if (outage->speaks_for_host)
         log_is_first_on_host(&endpoint->transport->log, no_port, false);
     outage->is_reported = outage->speaks_for_host = false;

@@ -2,6 +2,7 @@
 
 #include "btl/connect/apm.h"
 #include "btl/connect/handshake.h"
+#include "btl/connect/lanes.h"
 #include "btl/connect/outage.h"
 #include "btl/connect/packet.h"
 #include "btl/connect/repair.h"
@@ -13,7 +14,7 @@ enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8, MAX_BEST_PATH_RETRIES = 3 };
 
 struct rails_in_use {
     unsigned local, remote; /* a bit for each */
-    bool any, any_near;
+    bool any, any_main, any_fast;
 };
 
 static struct rails_in_use rails_in_use(const struct endpoint *endpoint, bool count_handshakes)
@@ -22,30 +23,37 @@ static struct rails_in_use rails_in_use(const struct endpoint *endpoint, bool co
     struct rails_in_use used = {0};
 
     FOR_EACH_PAIR (pair, endpoint) {
-        if (!rail_pair_is_ready(pair) && !(count_handshakes && rail_pair_is_in_handshake(pair) &&
-                                           now - pair->changed_at < HANDSHAKE_TIME))
+        bool is_counted =
+            rail_pair_is_ready(pair) || (count_handshakes && rail_pair_is_in_handshake(pair) &&
+                                         now - pair->changed_at < HANDSHAKE_TIME);
+        if (!is_counted || pair->path.lane != 0)
             continue;
 
-        /* A near rail that is connected only to a far one is still free for a better partner. */
-        bool is_near = path_is_near(endpoint, &pair->path);
-        if (is_near || !(path_local(endpoint, &pair->path)->flags & RAIL_NEAR))
+        /* A main rail that is connected only to a spare is still free for a better partner. */
+        enum rail_role role = path_role(endpoint, &pair->path);
+        if (role == ROLE_MAIN || !(path_local(endpoint, &pair->path)->flags & RAIL_MAIN))
             used.local |= 1u << pair->path.local_rail;
-        if (is_near || !(path_remote(endpoint, &pair->path)->flags & RAIL_NEAR))
+        if (role == ROLE_MAIN || !(path_remote(endpoint, &pair->path)->flags & RAIL_MAIN))
             used.remote |= 1u << pair->path.remote_rail;
         used.any = true;
-        used.any_near |= is_near;
+        used.any_main |= role == ROLE_MAIN;
+        used.any_fast |= role != ROLE_SLOW_SPARE;
     }
     return used;
 }
 
-/* Each end looks after its own rails. A far rail is wanted only if no near one is connected. */
+/*
+ * Each end looks after its own rails. A spare is wanted only if no main rail is connected. A slow
+ * rail that merely answered first must not keep even the messages.
+ */
 static bool wants_rail(const struct endpoint *endpoint, unsigned rail,
                        const struct rails_in_use *used)
 {
     if (!used->any)
         return path_search_of(endpoint)->is_wanted;
-    return path_search_of(endpoint)->wants_all_rails && !(used->local >> rail & 1) &&
-           (rail_at(endpoint->transport, rail)->is_near || !used->any_near);
+    return (path_search_of(endpoint)->wants_all_rails || !used->any_fast) &&
+           !(used->local >> rail & 1) &&
+           (rail_is_main(rail_at(endpoint->transport, rail)) || !used->any_main);
 }
 
 static bool wants_path(const struct endpoint *endpoint, const struct path *path,
@@ -102,7 +110,10 @@ static unsigned candidates(const struct endpoint *endpoint, unsigned rail,
 
 void path_search_probe(struct endpoint *endpoint, const struct path *path, enum path_trust trust)
 {
-    packet_send(endpoint, &(struct packet){.type = PACKET_PING, .path = *path}, trust);
+    struct packet ping = {.type = PACKET_PING, .path = *path};
+
+    ping.path.lane = 0;
+    packet_send(endpoint, &ping, trust);
 }
 
 /*
@@ -170,7 +181,8 @@ static void try_without_probing(struct endpoint *endpoint, const struct path *pa
     bool guesses = path_search_of(endpoint)->round >= GUESS_FROM_ROUND && draw % 2;
 
     FOR_EACH_PAIR (pair, endpoint)
-        if (rail_pair_is_in_handshake(pair) && pair->path.local_rail == paths->local_rail)
+        if (rail_pair_is_in_handshake(pair) && pair->path.local_rail == paths->local_rail &&
+            pair->path.lane == 0)
             return;
     if (wants_path(endpoint, paths, &used))
         handshake_request(endpoint, &paths[guesses ? draw / 2 % count : 0], PATH_PREFERRED);
@@ -244,6 +256,7 @@ static void run_round(struct endpoint *endpoint)
     packet_follow_successor(endpoint);
 
     bool unfinished = seek_conns(endpoint);
+    unfinished |= search->wants_lanes && lanes_seek(endpoint);
     unfinished |= apm_run_round(endpoint);
     unfinished |= repair_improve_primary_conn(endpoint);
     outage_review(endpoint);
@@ -357,7 +370,7 @@ static void request_best_path(struct endpoint *endpoint)
         handshake_request(endpoint, &best, PATH_PREFERRED);
 }
 
-void endpoint_connect(struct endpoint *endpoint, bool all_rails)
+void path_search_start(struct endpoint *endpoint, bool all_rails)
 {
     struct path_search *search = path_search_of(endpoint);
 
@@ -377,6 +390,17 @@ void endpoint_connect(struct endpoint *endpoint, bool all_rails)
     }
 }
 
+void endpoint_connect(struct endpoint *endpoint, bool all_rails)
+{
+    struct path_search *search = path_search_of(endpoint);
+
+    path_search_start(endpoint, all_rails);
+    if (all_rails && !search->wants_lanes && !endpoint_is_over(endpoint)) {
+        search->wants_lanes = true;
+        path_search_restart(endpoint);
+    }
+}
+
 static void explain_choice(const struct conn *conn)
 {
     const struct endpoint *endpoint = conn->endpoint;
@@ -385,8 +409,16 @@ static void explain_choice(const struct conn *conn)
     struct path paths[MAX_PATHS_FROM_RAIL];
     char text[PATH_TEXT_SIZE];
 
-    log_verbose(&transport->log, "connected %s, MTU %d, timeout %u",
-                path_describe(endpoint, chosen, text), 128 << conn->mtu, conn->timeout);
+    log_verbose(&transport->log, "connected %s, MTU %d, timeout %u, traffic class %u, window %u",
+                path_describe(endpoint, chosen, text), 128 << conn->mtu, conn->timeout,
+                conn->traffic_class, conn->window);
+    if (conn->lane > 0) {
+        log_verbose(&transport->log, "that is queue pair %u for large transfers", conn->lane);
+        return;
+    }
+    if (conn_ring_obstacle(conn))
+        log_verbose(&transport->log, "no eager ring between %s: %s",
+                    endpoint_describe(endpoint, chosen, text), conn_ring_obstacle(conn));
     for (unsigned rail = 0; rail < devices_of(transport)->rail_count; rail++)
         for (unsigned count = paths_from(endpoint, rail, paths), i = 0; i < count; i++)
             if (!path_equal(&paths[i], chosen) && paths[i].lid_offset == 0)

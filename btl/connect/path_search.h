@@ -11,7 +11,7 @@
 struct path_search {
     async_id timer;
     unsigned round; /* since the last restart */
-    bool is_timed, is_queued, is_wanted, wants_all_rails;
+    bool is_timed, is_queued, is_wanted, wants_all_rails, wants_lanes;
     struct endpoint *endpoint; /* while it is queued */
     TAILQ_ENTRY(path_search) entry;
 };
@@ -24,6 +24,8 @@ static inline struct path_search *path_search_of(const struct endpoint *endpoint
     return endpoint_part(endpoint, PART_PATH_SEARCH);
 }
 
+/* Starts connecting, unless that has begun: over one rail, or over all of them. */
+void path_search_start(struct endpoint *endpoint, bool all_rails);
 /* Has another round follow after the present pause. */
 void path_search_schedule(struct endpoint *endpoint);
 /* Something has changed: has a round now, and short pauses after it. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "btl/device/recv_queue.h"
 #include "btl/message/send.h"
 #include "btl/peer/path.h"
 
@@ -11,7 +12,7 @@ struct rail_pair *rail_pair_find(const struct endpoint *endpoint, const struct p
 {
     FOR_EACH_PAIR (pair, endpoint)
         if (pair->path.local_rail == path->local_rail &&
-            pair->path.remote_rail == path->remote_rail)
+            pair->path.remote_rail == path->remote_rail && pair->path.lane == path->lane)
             return pair;
     return NULL;
 }
@@ -36,11 +37,23 @@ void rail_pairs_free(struct endpoint *endpoint)
     }
 }
 
+/* A process's messages to itself never wait for it to enter MPI, so they get no receives. */
+static bool is_senders_only(const struct conn *conn)
+{
+    FOR_EACH_PAIR (pair, conn->endpoint)
+        if (pair->conn && pair->conn != conn && pair->conn->adapter == conn->adapter &&
+            !pair->conn->private_receives)
+            return false;
+    return !endpoint_is_self(conn->endpoint);
+}
+
 bool rail_pair_open_conn(struct rail_pair *pair, struct endpoint *endpoint, const struct path *path)
 {
     ASSERT(!pair->conn);
     if (!(pair->conn = conn_open(pair, endpoint, path)))
         return false;
+    if (!pair->conn->private_receives)
+        recv_queue_add_conn(pair->conn->adapter->shared_receives, is_senders_only(pair->conn));
     rail_pair_set_path(pair, path);
     pair->local_epoch++;
     pair->changed_at = transport_now(endpoint->transport);
@@ -50,7 +63,7 @@ bool rail_pair_open_conn(struct rail_pair *pair, struct endpoint *endpoint, cons
 void rail_pair_set_path(struct rail_pair *pair, const struct path *path)
 {
     ASSERT(path->local_rail == pair->path.local_rail &&
-           path->remote_rail == pair->path.remote_rail);
+           path->remote_rail == pair->path.remote_rail && path->lane == pair->path.lane);
     pair->path = *path;
 }
 
@@ -70,13 +83,15 @@ void rail_pair_set_ready(struct rail_pair *pair)
 
     pair->was_ready = true;
     pair->changed_at = now;
-    conn_set_ready(pair->conn, path_is_near(endpoint, &pair->path), held_until);
+    conn_set_ready(pair->conn, held_until);
 }
 
 void rail_pair_close_conn(struct rail_pair *pair)
 {
     struct conn *conn = pair->conn;
 
+    if (!conn->private_receives)
+        recv_queue_remove_conn(conn->adapter->shared_receives, is_senders_only(conn));
     pair->conn = NULL;
     pair->changed_at = transport_now(conn->adapter->transport);
     conn_close(conn, send_buffers_on(conn));

@@ -1,4 +1,5 @@
-/* A pair of rails, ours and a peer's, and the succession of connections between them. */
+/* A pair of rails, ours and a peer's, and the succession of connections in one lane between them.
+ */
 #ifndef BTL_CONNECT_RAIL_PAIR_H
 #define BTL_CONNECT_RAIL_PAIR_H
 

@@ -134,7 +134,7 @@ void repair_lose_conn(struct rail_pair *pair)
     ask_peer_to_stop(endpoint, &(struct control){.type = CONTROL_QP_STOP,
                                                  .qp_stop = {pair->path, pair->local_epoch}});
     endpoint_schedule(endpoint);
-    endpoint_connect(endpoint, is_fault);
+    path_search_start(endpoint, is_fault);
     path_search_restart(endpoint);
 }
 

@@ -12,7 +12,9 @@ void context_init(struct transport *transport, const struct transport_options *o
                                     .client = options->client,
                                     .layers = *layers,
                                     .name = options->name,
-                                    .memlock_limit = options->survey->memlock_limit,
+                                    .memlock_limit = options->survey->memlock_is_waived
+                                                         ? UINT64_MAX
+                                                         : options->survey->memlock_limit,
                                     .peer_count = options->peer_count,
                                     .log = options->log,
                                     .config = *options->config};

@@ -12,6 +12,8 @@
 #define ADAPTER_REOPEN_INTERVAL (200 * MILLISECOND)
 /* Events can be lost, so a port that does not work is queried again now and then. */
 #define PORT_QUERY_INTERVAL (500 * MILLISECOND)
+/* While another port works, that interval doubles up to this: a query is firmware commands. */
+#define LONGEST_PORT_QUERY_INTERVAL (64 * SECOND)
 /* After an error on a port, its event gets this long to come before the port is queried. */
 #define PORT_SUSPICION_DELAY (10 * MILLISECOND)
 /* While a peer is silent, our ports are queried this often: our own address may be stale. */
@@ -20,6 +22,7 @@
 /* A stopped RoCE QP is destroyed once its port has worked for this long. */
 #define QP_REAP_DELAY SECOND
 #define UD_RESET_INTERVAL (20 * MILLISECOND)
+/* After a UD QP or an rdma_cm listener could not be set up. */
 #define LISTEN_RETRY_INTERVAL (500 * MILLISECOND)
 
 /* The search for paths. The pause between rounds doubles, from the first to the longest. */

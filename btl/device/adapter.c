@@ -7,71 +7,13 @@
 #include "btl/device/recv_queue.h"
 
 enum {
-    SEND_DEPTH = 128,
-    SHARED_RECEIVE_DEPTH = 64,
-    SHARED_RECEIVE_CEILING = 512,
-    PRIVATE_RECEIVE_DEPTH = 24,
-    IWARP_RECEIVE_DEPTH = 48,
-    FEWEST_DATAGRAMS = 64,
-    MOST_DATAGRAMS = 1024,
-    MAX_FRAGS = 1024,
-    FEWEST_PEERS = 16, /* room for some that are spawned later */
-    MOST_PEERS = 4096, /* beyond these, the CQ grows no more */
-    CQE_SIZE = 128,    /* the usual 64 bytes, and a driver may round the count up to double */
     IWARP_FLUSH_MR_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
+    XRC_MOST_INLINE = 204, /* with XRC's header, that fills a WQE of 256 bytes on mlx5 */
 };
-
-static unsigned within(unsigned wanted, int limit, unsigned share_of_cq)
-{
-    return MAX(MIN(MIN(wanted, (unsigned)limit), share_of_cq), 1);
-}
 
 void adapter_choose_sizes(struct adapter *adapter)
 {
-    const struct transport *transport = adapter->transport;
-    const struct device_set *devices = devices_of(transport);
-    const struct ibv_device_attr *limits = &adapter->abilities.attributes;
-    unsigned quarter = limits->max_cqe / 4;
-    uint64_t peers = MIN(MAX(transport->peer_count, (unsigned)FEWEST_PEERS), (unsigned)MOST_PEERS),
-             receives;
-
-    adapter->send_depth = within(SEND_DEPTH, limits->max_qp_wr, quarter / 2);
-    /* When many ranks connect to one, each datagram that finds no receive is sent repeatedly. */
-    adapter->ud_depth = within(MAX(peers * MOST_DATAGRAMS / MOST_PEERS, (uint64_t)FEWEST_DATAGRAMS),
-                               limits->max_qp_wr, quarter / 2 / limits->phys_port_cnt);
-    adapter->max_frags = within(MAX_FRAGS, MAX_FRAGS, quarter / 2);
-    if (adapter->abilities.has_srq) {
-        uint64_t affordable = devices_pin_share(transport) / LARGE_BUFFER_SIZE;
-
-        adapter->receive_depth = within(SHARED_RECEIVE_DEPTH, limits->max_srq_wr, quarter);
-        adapter->receive_ceiling =
-            within(MIN(affordable, (uint64_t)SHARED_RECEIVE_CEILING), limits->max_srq_wr, quarter);
-        receives = adapter->receive_ceiling = MAX(adapter->receive_ceiling, adapter->receive_depth);
-    } else {
-        unsigned wanted = adapter->abilities.is_iwarp ? IWARP_RECEIVE_DEPTH : PRIVATE_RECEIVE_DEPTH;
-
-        adapter->receive_depth = within(wanted, limits->max_qp_wr, quarter / 4);
-        adapter->receive_ceiling = adapter->receive_depth;
-        receives = peers * limits->phys_port_cnt * adapter->receive_depth;
-    }
-
-    /*
-     * On iWARP, a message that finds no receive ends the connection. A third of the receives is
-     * for messages, a third for their ACKs, and the rest may wait to be posted again.
-     */
-    adapter->window = MAX(adapter->receive_depth / (adapter->abilities.is_iwarp ? 3 : 1), 1);
-
-    /*
-     * Room for a flush of everything outstanding. Among many peers, the pools bound that. With XRC,
-     * the receives of peers that use RC are left out, as they are few.
-     */
-    uint64_t pooled = devices->small_buffers.ceiling + devices->large_buffers.ceiling;
-    uint64_t sends = MIN(peers * limits->phys_port_cnt * adapter->send_depth,
-                         pooled + adapter->max_frags + 8 * peers);
-    uint64_t datagrams = 2 * adapter->ud_depth * limits->phys_port_cnt;
-    /* A CQ overrun costs a reopening of the adapter, which beats not starting. */
-    sends = MIN(sends, MAX(devices_pin_share(transport) / CQE_SIZE, pooled));
-    adapter->cq_size = MIN(sends + receives + datagrams, (uint64_t)limits->max_cqe);
+    adapter->sizes = queue_sizes_choose(adapter->transport, &adapter->abilities);
 }
 
 void adapter_init(struct adapter *adapter, struct transport *transport, unsigned index,
@@ -80,6 +22,9 @@ void adapter_init(struct adapter *adapter, struct transport *transport, unsigned
     *adapter = (struct adapter){
         .transport = transport, .index = index, .uses_xrc = uses_xrc, .abilities = port->abilities};
     snprintf(adapter->name, sizeof adapter->name, "%s", port->device);
+    if (uses_xrc)
+        adapter->abilities.max_inline =
+            MIN(adapter->abilities.max_inline, (uint32_t)XRC_MOST_INLINE);
 }
 
 struct rail *adapter_next_rail(const struct adapter *adapter, struct rail *rail)
@@ -93,10 +38,27 @@ struct rail *adapter_next_rail(const struct adapter *adapter, struct rail *rail)
     return NULL;
 }
 
+bool adapter_has_worked(const struct adapter *adapter)
+{
+    FOR_EACH_RAIL_OF (rail, adapter)
+        if (rail->traits.megabits > 0)
+            return true;
+    return false;
+}
+
 static void set_state(struct adapter *adapter, enum adapter_state state)
 {
     adapter->state = state;
     devices_choose_polled(adapter->transport);
+}
+
+static bool create_cq(struct adapter *adapter)
+{
+    if (!adapter->cq)
+        adapter->cq = CREATE_RECLAIMING(
+            adapter->transport,
+            ibv_create_cq(adapter->context, adapter->sizes.cq_size, NULL, NULL, 0));
+    return adapter->cq;
 }
 
 static bool create_resources(struct adapter *adapter, async_event_handler *handler)
@@ -106,9 +68,8 @@ static bool create_resources(struct adapter *adapter, async_event_handler *handl
     if (!(adapter->context = device_open(adapter->name)) ||
         !(adapter->pd = ibv_alloc_pd(adapter->context)))
         return false;
-    adapter->cq = CREATE_RECLAIMING(
-        transport, ibv_create_cq(adapter->context, adapter->cq_size, NULL, NULL, 0));
-    if (!adapter->cq || (adapter->uses_xrc && !xrc_domain_open(adapter)))
+    if ((adapter->index == 0 && !create_cq(adapter)) ||
+        (adapter->uses_xrc && !xrc_domain_open(adapter)))
         return false;
     adapter->events = async_device_add(transport->base, adapter->context, handler, adapter);
     return adapter->events;
@@ -135,7 +96,7 @@ bool adapter_start(struct adapter *adapter)
         errno = ENODEV;
         return adapter->state == ADAPTER_STARTED;
     }
-    if (!buffer_pools_start(adapter))
+    if (!create_cq(adapter) || !buffer_pools_start(adapter))
         return false;
 
     unsigned access = adapter->abilities.is_iwarp ? IWARP_FLUSH_MR_ACCESS : IBV_ACCESS_LOCAL_WRITE;
@@ -153,7 +114,8 @@ uint64_t adapter_start_bytes(const struct adapter *adapter)
 {
     /* Without an SRQ, as much goes to the first connection's own receives. */
     return buffer_pools_bytes(adapter->transport) +
-           (uint64_t)adapter->receive_depth * LARGE_BUFFER_SIZE;
+           (uint64_t)adapter->sizes.receive_depth * LARGE_BUFFER_SIZE +
+           (adapter->cq ? 0 : (uint64_t)adapter->sizes.cq_size * CQE_SIZE);
 }
 
 void adapter_close(struct adapter *adapter)

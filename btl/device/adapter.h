@@ -5,10 +5,8 @@
 #include "async/device.h"
 #include "btl/core/context.h"
 #include "btl/device/atomic_probe.h"
+#include "btl/device/queue_sizes.h"
 #include "btl/device/xrc_domain.h"
-
-/* The most messages that a peer may send ahead of our ACKs. */
-enum { MAX_WINDOW = 64 };
 
 enum adapter_state {
     ADAPTER_CLOSED,  /* lost: the tick keeps trying to open it */
@@ -18,6 +16,7 @@ enum adapter_state {
 };
 
 struct adapter {
+    /* It is large in a large job, so all adapters but the first get theirs when they start. */
     struct ibv_cq *cq;
     struct transport *transport;
     struct recv_queue *shared_receives; /* the SRQ. NULL: each connection has its own queue */
@@ -27,9 +26,7 @@ struct adapter {
     /* Our flush reads land in its second byte. On iWARP, peers' flush reads fetch its first. */
     struct region *flush_mr;
     unsigned conn_count;
-    /* The sizes of its queues, within what the device allows. */
-    unsigned send_depth, receive_depth, receive_ceiling, ud_depth, max_frags, cq_size;
-    unsigned window; /* how many messages a peer may send ahead */
+    struct queue_sizes sizes;
     uint64_t reopen_at;
     struct ibv_context *context;
     struct ibv_pd *pd;
@@ -57,6 +54,8 @@ void adapter_close(struct adapter *adapter);
 void adapter_fail(struct adapter *adapter, const char *cause);
 /* Whether the time has come for another attempt to open a closed adapter. */
 bool adapter_take_reopen_turn(struct adapter *adapter);
+/* Whether one of its ports has ever worked. */
+bool adapter_has_worked(const struct adapter *adapter);
 void adapter_count_conn(struct adapter *adapter, int change);
 /* The adapter's rails in turn, from NULL to NULL. */
 struct rail *adapter_next_rail(const struct adapter *adapter, struct rail *rail);

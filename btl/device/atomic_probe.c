@@ -1,15 +1,13 @@
 #include "btl/device/atomic_probe.h"
 
 #include <byteswap.h>
-#include <sched.h>
 #include <string.h>
 
 #include "btl/device/device_set.h"
-#include "btl/device/loopback.h"
 #include "btl/device/post.h"
+#include "common/loopback.h"
 
-/* The adapter talks only to itself here, so the wait is short, and for no peer. */
-enum { MOST_POLLS = 20000, MOST_ATTEMPTS = 20 };
+enum { MOST_ATTEMPTS = 20 };
 #define INITIAL_VALUE UINT64_C(0x0102030405060708)
 
 static enum atomic_support add_one(struct ibv_qp *qp, const struct ibv_mr *mr)
@@ -21,14 +19,12 @@ static enum atomic_support add_one(struct ibv_qp *qp, const struct ibv_mr *mr)
     const struct wr_atomic add = {
         IBV_WR_ATOMIC_FETCH_AND_ADD, {(uintptr_t)words, mr->rkey}, .compare_add = 1};
     struct ibv_wc wc;
-    int count = 0;
 
     words[0] = INITIAL_VALUE;
     if (post_atomic(&head, &add) != 0)
         return ATOMIC_SUPPORT_NONE;
-    for (int i = 0; i < MOST_POLLS && !(count = poll_cqes(qp->send_cq, &wc, 1)); i++)
-        sched_yield();
-    if (count <= 0 || wc.status == IBV_WC_RETRY_EXC_ERR || wc.status == IBV_WC_WR_FLUSH_ERR)
+    if (!loopback_wait(qp, &wc) || wc.status == IBV_WC_RETRY_EXC_ERR ||
+        wc.status == IBV_WC_WR_FLUSH_ERR)
         return ATOMIC_SUPPORT_UNKNOWN;
     if (wc.status != IBV_WC_SUCCESS || words[0] != INITIAL_VALUE + 1)
         return ATOMIC_SUPPORT_NONE;
@@ -40,16 +36,14 @@ static enum atomic_support add_one(struct ibv_qp *qp, const struct ibv_mr *mr)
 static enum atomic_support probe_rail(const struct rail *rail)
 {
     struct adapter *adapter = rail->adapter;
-    const struct gid *gid = &rail->port.gids[0].gid;
-    const struct path path = {rail->index, rail->index, 0, gid->kind, gid->value, gid->value};
-    const struct ibv_ah_attr to_itself = rail_ah_attr(rail, &path, &rail->published->address);
     struct region *words = region_allocate(adapter->transport, 2 * sizeof(uint64_t),
                                            IBV_ACCESS_REMOTE_ATOMIC, adapter);
 
     if (!words)
         return ATOMIC_SUPPORT_UNKNOWN;
 
-    struct ibv_qp *qp = loopback_open(adapter->pd, rail->number, &rail->port, &to_itself, true);
+    struct ibv_qp *qp =
+        loopback_open(adapter->pd, &rail->port, (struct loopback_options){.allows_atomics = true});
     enum atomic_support support =
         qp ? add_one(qp, words->mrs[adapter->index]) : ATOMIC_SUPPORT_UNKNOWN;
     loopback_close(qp);

@@ -99,12 +99,13 @@ bool devices_init(struct transport *transport, const struct transport_options *o
     settle_xrc(transport, options);
     devices->serves_atomics_in_hardware = wants_hardware_atomics(transport, survey);
     region_table_init(&devices->regions);
+    FOR_EACH_ADAPTER (adapter, transport)
+        devices->lock_budget.sharers += adapter_has_worked(adapter);
     buffer_pools_init(transport);
-    address->window = MAX_WINDOW;
-    FOR_EACH_ADAPTER (adapter, transport) {
+    FOR_EACH_ADAPTER (adapter, transport)
         adapter_choose_sizes(adapter);
-        address->window = MIN(address->window, adapter->window);
-    }
+    FOR_EACH_RAIL (rail, transport)
+        rail_publish_as_down(rail);
     return true;
 }
 
@@ -137,6 +138,16 @@ void devices_choose_polled(struct transport *transport)
         *polled++ = NULL;
 }
 
+enum rail_role devices_role_of(const struct rail *rail)
+{
+    const struct device_set *devices = devices_of(rail->adapter->transport);
+    struct rail_traits all[MAX_RAILS];
+
+    for (unsigned i = 0; i < devices->rail_count; i++)
+        all[i] = devices->rails[i].traits;
+    return rail_role_among(rail->traits, all, devices->rail_count);
+}
+
 void devices_note_ports_seen(struct transport *transport)
 {
     struct device_set *devices = devices_of(transport);
@@ -145,10 +156,15 @@ void devices_note_ports_seen(struct transport *transport)
     FOR_EACH_RAIL (rail, transport)
         any_works |= rail_works(rail);
     devices->ports_seen_at = transport_now(transport);
-    if (any_works)
+    if (any_works) {
         devices->no_port_since = 0;
-    else if (!devices->no_port_since)
+    } else if (!devices->no_port_since) {
         devices->no_port_since = devices->ports_seen_at;
+        /* Ports that have long been down are queried seldom, and one may have returned unnoticed.
+         */
+        FOR_EACH_RAIL (rail, transport)
+            rail_query_within(rail, PORT_QUERY_INTERVAL);
+    }
 }
 
 void devices_republish(struct transport *transport)

@@ -4,6 +4,7 @@
 
 #include "btl/device/adapter.h"
 #include "btl/device/cm_events.h"
+#include "btl/device/lock_budget.h"
 #include "btl/device/rail.h"
 #include "btl/device/region.h"
 #include "btl/device/send_buffer.h"
@@ -20,9 +21,10 @@ struct device_set {
     uint64_t no_port_since;  /* 0 while a rail works */
     uint64_t ports_seen_at;  /* the last query: ports can return while the application computes */
     bool serves_atomics_in_hardware;
-    /* Only user_region.c writes these two. */
-    bool has_windows; /* the client has opened a region for atomics, so it will post some too */
-    enum { LIMIT_UNTRIED, LIMIT_BINDS, LIMIT_IS_WAIVED } memlock;
+    /* The client has opened a region for atomics, so it will post some. user_region.c sets it. */
+    bool has_windows;
+    bool has_reported_refusal; /* of a registration; only user_region.c writes it */
+    struct lock_budget lock_budget;
     char *xrc_dir; /* where this host's ranks share XRC domains, or NULL */
     struct cm_events cm_events;
     struct region_table regions;
@@ -51,12 +53,6 @@ static inline struct rail *rail_at(const struct transport *transport, unsigned i
 #define FOR_EACH_RAIL_OF(each, adapter)                                                            \
     for (struct rail * (each) = NULL; ((each) = adapter_next_rail((adapter), (each)));)
 
-/* The most that one pool may pin on one adapter, leaving room for the others and for the user. */
-static inline uint64_t devices_pin_share(const struct transport *transport)
-{
-    return transport->memlock_limit / devices_of(transport)->adapter_count / 4;
-}
-
 /* Gives each rail the connector for its adapter. Opens nothing. False means no memory. */
 bool devices_init(struct transport *transport, const struct transport_options *options,
                   const struct connector *ud, const struct connector *rdmacm);
@@ -65,6 +61,7 @@ size_t devices_fini(struct transport *transport);
 
 /* After an adapter has opened or closed, or has gained or lost a connection. */
 void devices_choose_polled(struct transport *transport);
+enum rail_role devices_role_of(const struct rail *rail);
 /* After a port was queried, or a lost adapter tried. */
 void devices_note_ports_seen(struct transport *transport);
 /* Hands the client our address, under the key of its next version. */

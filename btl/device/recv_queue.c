@@ -4,9 +4,8 @@
 #include <stdlib.h>
 
 #include "btl/core/wr_id.h"
+#include "btl/device/lock_budget.h"
 #include "btl/device/send_buffer.h"
-
-enum { GROWTH_PER_CONN = 32 };
 
 int recv_queue_repost(struct recv_queue *queue)
 {
@@ -15,6 +14,7 @@ int recv_queue_repost(struct recv_queue *queue)
     ASSERT(chain);
     queue->spent = NULL;
     queue->spent_count = 0;
+    queue->batches++;
     return queue->srq ? post_srq_recvs(queue->srq, chain) : post_recvs(queue->qp, chain);
 }
 
@@ -25,13 +25,14 @@ static bool add_buffers(struct recv_queue *queue, unsigned count)
         region_allocate(adapter->transport, BUFFER_LEAD + count * LARGE_BUFFER_SIZE,
                         IBV_ACCESS_LOCAL_WRITE, adapter);
 
-    ASSERT(queue->size + count <= adapter->receive_ceiling);
+    ASSERT(queue->size + count <= adapter->sizes.receive_capacity);
     if (!region)
         return false;
     for (unsigned i = 0; i < count; i++, queue->size++) {
         struct recv_slot *slot = &queue->slots[queue->size];
 
         slot->data = (char *)region->address + BUFFER_LEAD + i * LARGE_BUFFER_SIZE;
+        slot->batch = queue->batches;
         slot->region = i == 0 ? region : NULL;
         recv_wr_init(&slot->wr, wr_id_make(WR_RECV, queue->key, queue->size),
                      region_sge(region, adapter, slot->data, LARGE_BUFFER_SIZE));
@@ -40,18 +41,10 @@ static bool add_buffers(struct recv_queue *queue, unsigned count)
     return true;
 }
 
-/* On a device without the limit event, the SRQ keeps the size that it started with. */
-static void arm_limit(struct recv_queue *queue)
-{
-    struct ibv_srq_attr attributes = {.srq_limit = queue->size / 4};
-
-    if (queue->size < queue->adapter->receive_ceiling)
-        ibv_modify_srq(queue->srq, &attributes, IBV_SRQ_LIMIT);
-}
-
 static struct ibv_srq *create_srq(const struct adapter *adapter)
 {
-    struct ibv_srq_init_attr plain = {.attr = {.max_wr = adapter->receive_ceiling, .max_sge = 1}};
+    struct ibv_srq_init_attr plain = {
+        .attr = {.max_wr = adapter->sizes.receive_capacity, .max_sge = 1}};
     struct ibv_srq_init_attr_ex in_domain = {
         .attr = plain.attr,
         .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
@@ -74,19 +67,19 @@ static bool fill(struct recv_queue *queue)
         return false;
     if (queue->srq && adapter->uses_xrc && (errno = ibv_get_srq_num(queue->srq, &queue->srqn)))
         return false;
-    return add_buffers(queue, adapter->receive_depth) && (errno = recv_queue_repost(queue)) == 0;
+    return add_buffers(queue, adapter->sizes.receive_depth) &&
+           (errno = recv_queue_repost(queue)) == 0;
 }
 
 struct recv_queue *recv_queue_open(struct adapter *adapter, struct ibv_qp *qp, uint32_t key)
 {
-    struct recv_queue *queue =
-        malloc(sizeof *queue + adapter->receive_ceiling * sizeof(struct recv_slot));
+    unsigned slots = qp ? adapter->sizes.receive_depth : adapter->sizes.receive_capacity;
+    struct recv_queue *queue = malloc(sizeof *queue + slots * sizeof(struct recv_slot));
 
     ASSERT(!qp == !key);
     if (!queue)
         return NULL;
-    *queue = (struct recv_queue){
-        .adapter = adapter, .qp = qp, .key = key, .batch = MAX(adapter->receive_depth / 4, 1)};
+    *queue = (struct recv_queue){.adapter = adapter, .qp = qp, .key = key};
     if (!fill(queue)) {
         int error = errno;
 
@@ -94,8 +87,6 @@ struct recv_queue *recv_queue_open(struct adapter *adapter, struct ibv_qp *qp, u
         errno = error;
         return NULL;
     }
-    if (queue->srq)
-        arm_limit(queue);
     return queue;
 }
 
@@ -109,15 +100,40 @@ void recv_queue_close(struct recv_queue *queue)
     free(queue);
 }
 
-int recv_queue_handle_limit(struct recv_queue *queue)
+/*
+ * bnxt_re does not report the receive that a QP was filling when it was stopped. Such a slot shows
+ * by staying behind those posted after it. It could also be in use still, so it is never reposted.
+ */
+static unsigned count_lost(const struct recv_queue *queue)
 {
-    const struct adapter *adapter = queue->adapter;
-    /* Credits bound what each peer has in flight, so few peers gain nothing from many buffers. */
-    unsigned useful = adapter->receive_depth + GROWTH_PER_CONN * (MAX(adapter->conn_count, 1) - 1);
-    unsigned wanted = MIN(MIN(2 * queue->size, useful), adapter->receive_ceiling);
-    bool has_grown = wanted > queue->size && add_buffers(queue, wanted - queue->size);
-    int error = has_grown ? recv_queue_repost(queue) : 0;
+    unsigned count = 0;
 
-    arm_limit(queue);
-    return error;
+    for (unsigned i = 0; i < queue->size && count < queue->closed_conns; i++)
+        count += queue->slots[i].batch < queue->batch_in_use;
+    return count;
+}
+
+void recv_queue_add_conn(struct recv_queue *queue, bool is_senders_only)
+{
+    struct adapter *adapter = queue->adapter;
+    const struct queue_sizes *sizes = &adapter->sizes;
+
+    queue->senders += is_senders_only;
+
+    unsigned lost = count_lost(queue);
+    unsigned needed = MIN(receives_for(queue->senders, sizes->window), sizes->receive_ceiling);
+    unsigned wanted = MIN(needed + lost, sizes->receive_capacity);
+    if (wanted > queue->size &&
+        lock_budget_fit_buffers(adapter, (uint64_t)(wanted - queue->size) * LARGE_BUFFER_SIZE) &&
+        add_buffers(queue, wanted - queue->size) && recv_queue_repost(queue) != 0)
+        adapter_fail(adapter, "its shared receive queue refused buffers");
+    if (queue->size - lost < sizes->receive_depth / 2)
+        adapter_fail(adapter, "its shared receive queue has lost its buffers");
+}
+
+void recv_queue_remove_conn(struct recv_queue *queue, bool is_senders_only)
+{
+    ASSERT(queue->senders >= is_senders_only);
+    queue->senders -= is_senders_only;
+    queue->closed_conns++;
 }

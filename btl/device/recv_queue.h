@@ -9,16 +9,20 @@ struct recv_slot {
     struct recv_wr wr;
     char *data;
     struct region *region; /* set in the first slot of each allocation */
+    uint64_t batch;        /* the one that it was last posted in */
 };
 
 struct recv_queue {
     struct recv_wr *spent; /* wait to be posted again */
-    unsigned spent_count, batch, size;
+    unsigned spent_count, size;
+    uint64_t batches, batch_in_use; /* how many were posted, and that of the latest CQE's slot */
     struct adapter *adapter;
     struct ibv_srq *srq;
     uint32_t srqn;     /* by which XRC senders name the SRQ */
     struct ibv_qp *qp; /* of a connection's own queue */
     uint32_t key;      /* of that connection, for the WR ids; 0 for an SRQ */
+    unsigned senders;  /* peers with a connection that uses the SRQ */
+    uint64_t closed_conns;
     struct recv_slot slots[];
 };
 
@@ -27,17 +31,23 @@ struct recv_queue *recv_queue_open(struct adapter *adapter, struct ibv_qp *qp, u
 /* No QP uses the queue any more. */
 void recv_queue_close(struct recv_queue *queue);
 
-/* These three return 0, or the errno of a post, after which the queue is beyond use. */
+/*
+ * A connection starts or stops using the SRQ. A sender's first brings receives for its window,
+ * since this process may be outside MPI when they are needed. An SRQ beyond use fails its adapter.
+ */
+void recv_queue_add_conn(struct recv_queue *queue, bool is_senders_only);
+void recv_queue_remove_conn(struct recv_queue *queue, bool is_senders_only);
 
-/* The SRQ has run low: it grows if that helps. */
-int recv_queue_handle_limit(struct recv_queue *queue);
+/* These two return 0, or the errno of a post, after which the queue is beyond use. */
 int recv_queue_repost(struct recv_queue *queue);
 
 /* Reposts in batches, which saves doorbells. */
 static inline int recv_queue_recycle(struct recv_queue *queue, struct recv_slot *slot)
 {
+    queue->batch_in_use = slot->batch;
+    slot->batch = queue->batches;
     recv_wr_chain(&queue->spent, &slot->wr);
-    return ++queue->spent_count >= queue->batch ? recv_queue_repost(queue) : 0;
+    return ++queue->spent_count >= RECEIVE_BATCH ? recv_queue_repost(queue) : 0;
 }
 
 #endif

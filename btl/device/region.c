@@ -27,6 +27,13 @@ size_t region_table_fini(struct transport *transport)
     return leaks + idmap_fini(&table->keys);
 }
 
+/* Windows and rings are read with no CQE, so writes to them must keep their order on the bus. */
+static bool is_polled(const struct region *region)
+{
+    return (region->access & IBV_ACCESS_REMOTE_ATOMIC) ||
+           (region->owns_memory && (region->access & IBV_ACCESS_REMOTE_WRITE));
+}
+
 static unsigned rights_on(const struct adapter *adapter, const struct region *region)
 {
     unsigned rights = region->access;
@@ -40,6 +47,8 @@ static unsigned rights_on(const struct adapter *adapter, const struct region *re
         rights |= IBV_ACCESS_REMOTE_READ;
     if (!adapter_has_atomics(adapter))
         rights &= ~IBV_ACCESS_REMOTE_ATOMIC;
+    if (!is_polled(region) || adapter->abilities.is_relaxed_only)
+        rights |= IBV_ACCESS_RELAXED_ORDERING;
     return rights;
 }
 
@@ -72,20 +81,6 @@ bool region_pin(struct region *region, struct adapter *adapter)
     region->handle.rkeys[adapter->index] = htole64((uint64_t)adapter->generation << 32 | mr->rkey);
     transport_count_pinned(transport, (int64_t)region->length);
     return true;
-}
-
-bool region_could_pin(const struct adapter *adapter, size_t length)
-{
-    void *memory = map_pages(length);
-
-    if (!memory)
-        return false;
-
-    struct ibv_mr *mr = ibv_reg_mr(adapter->pd, memory, length, IBV_ACCESS_LOCAL_WRITE);
-    if (mr)
-        ibv_dereg_mr(mr);
-    munmap(memory, length);
-    return mr;
 }
 
 void region_serve_atomics_on(struct region *region, const struct adapter *adapter)
@@ -246,11 +241,13 @@ bool regions_reclaim(struct transport *transport)
 {
     const struct region_table *table = table_of(transport);
     int error = errno;
+    /* bnxt_re gives EIO when the adapter's MRs have run out. */
+    bool is_shortage = error == ENOMEM || error == EIO;
 
-    if (error == ENOMEM && !table->retired && transport->client.reclaim)
+    if (is_shortage && !table->retired && transport->client.reclaim)
         transport->client.reclaim(transport->client.context);
 
-    bool has_freed = error == ENOMEM && table->retired;
+    bool has_freed = is_shortage && table->retired;
     regions_close_retired(transport);
     errno = error;
     return has_freed;

@@ -5,6 +5,9 @@
 #include "btl/device/adapter.h"
 #include "common/idmap.h"
 
+/* A transfer of this length is worth connecting every rail for. */
+enum { STRIPE_FROM = 128 * KIB };
+
 struct region {
     struct region_handle handle;
     struct ibv_mr *mrs[MAX_RAILS];
@@ -35,8 +38,6 @@ struct region *region_allocate(struct transport *transport, size_t length, unsig
                                struct adapter *adapter);
 /* Returns false with errno set. */
 bool region_pin(struct region *region, struct adapter *adapter);
-/* Whether so many more bytes could be pinned now. Nothing is reclaimed or left pinned. */
-bool region_could_pin(const struct adapter *adapter, size_t length);
 /* Has peers send this adapter their atomics on the region, for as long as the MR lives. */
 void region_serve_atomics_on(struct region *region, const struct adapter *adapter);
 void regions_unpin(struct adapter *adapter);
@@ -51,7 +52,8 @@ static inline struct ibv_sge region_sge(const struct region *region, const struc
     return (struct ibv_sge){(uintptr_t)data, length, region->mrs[adapter->index]->lkey};
 }
 
-/* After a verb has failed: if errno is ENOMEM, unpins what the client can spare, and says so. */
+/* After a verb has failed: if errno tells of a shortage, unpins what the client can spare, and says
+ * so. */
 bool regions_reclaim(struct transport *transport);
 
 /* Repeats `create`, which gives a pointer or NULL, while pinned memory can be reclaimed for it. */

@@ -13,7 +13,7 @@ struct buffer_chunk {
 
 static void pool_setup(struct transport *transport, struct buffer_pool *pool)
 {
-    uint64_t affordable = devices_pin_share(transport) / pool->buffer_size;
+    uint64_t affordable = lock_budget_share(transport) / pool->buffer_size;
 
     pool->ceiling = MAX(MIN(pool->ceiling, affordable), pool->chunk_buffers);
 }
@@ -119,5 +119,14 @@ bool buffer_pools_start(struct adapter *adapter)
 
 struct send_buffer *buffer_get_grown(struct transport *transport, struct buffer_pool *pool)
 {
+    uint64_t bytes = 0;
+
+    FOR_EACH_ADAPTER (adapter, transport) {
+        if (adapter->state != ADAPTER_STARTED)
+            continue;
+        bytes += (uint64_t)pool->chunk_buffers * pool->buffer_size;
+        if (!lock_budget_fit_buffers(adapter, bytes))
+            return NULL;
+    }
     return grow(transport, pool) ? buffer_take(pool) : NULL;
 }

@@ -1,68 +1,48 @@
 /* On which adapters the user's memory is pinned, and how atomics on that memory are served. */
 #include <errno.h>
-#include <unistd.h>
+#include <string.h>
 
 #include "btl/device/device_set.h"
 
-/* For later connections: their QPs, receive queues, rings and send buffers. */
-enum { RESERVE_SHARE = 8, LARGEST_RESERVE = 16 * MIB };
-
-static bool wants_memory(const struct adapter *adapter)
+/* A short buffer never makes a peer connect further rails, so only those in use need to pin it. */
+static bool wants_memory(const struct adapter *adapter, const struct region *region)
 {
+    bool is_short = region->length < STRIPE_FROM && !(region->access & IBV_ACCESS_REMOTE_ATOMIC);
+
+    FOR_EACH_ADAPTER (each, adapter->transport)
+        if (is_short && each->conn_count > 0)
+            return adapter->conn_count > 0;
     FOR_EACH_RAIL_OF (rail, adapter)
-        if (rail_works(rail) && rail->is_near)
+        if (rail_works(rail) && rail_is_main(rail))
             return true;
     return adapter->state == ADAPTER_STARTED;
 }
 
-/* Locked memory that the user's regions must leave, for later connections and failovers. */
-static uint64_t reserve(const struct transport *transport)
+/* The lock limit has its own advice, and a lost adapter its own notice. */
+static void report_refusal(struct adapter *adapter, const struct region *region, int error)
 {
-    uint64_t bytes = MIN(transport->memlock_limit / RESERVE_SHARE, (uint64_t)LARGEST_RESERVE);
+    struct device_set *devices = devices_of(adapter->transport);
 
-    FOR_EACH_ADAPTER (adapter, transport)
-        if (adapter->state != ADAPTER_STARTED)
-            bytes += adapter_start_bytes(adapter);
-    return bytes;
-}
-
-/* A privileged process may pass its limit, and only an attempt to pass it can tell. */
-static bool limit_binds(struct adapter *adapter)
-{
-    struct transport *transport = adapter->transport;
-    struct device_set *devices = devices_of(transport);
-    uint64_t pinned = MIN(transport->counters[COUNTER_PINNED], transport->memlock_limit);
-
-    if (devices->memlock == LIMIT_UNTRIED)
-        devices->memlock =
-            region_could_pin(adapter, transport->memlock_limit - pinned + getpagesize())
-                ? LIMIT_IS_WAIVED
-                : LIMIT_BINDS;
-    return devices->memlock == LIMIT_BINDS;
-}
-
-static bool make_room(struct adapter *adapter, size_t length)
-{
-    struct transport *transport = adapter->transport;
-    uint64_t limit = transport->memlock_limit, needed = length + reserve(transport);
-
-    if (limit == UINT64_MAX)
-        return true;
-    while (transport->counters[COUNTER_PINNED] + needed > limit && limit_binds(adapter)) {
-        errno = ENOMEM;
-        if (needed > limit || !regions_reclaim(transport))
-            return false;
-    }
-    return true;
+    if (error == ENOMEM || error == EIO || error == ENODEV || devices->has_reported_refusal)
+        return;
+    devices->has_reported_refusal = true;
+    log_notice(&adapter->transport->log,
+               "%s cannot register a buffer of %zu bytes: %s. Such buffers are copied, which is "
+               "slower.%s",
+               adapter->name, region->length, strerror(error),
+               ibv_is_fork_initialized() == IBV_FORK_ENABLED
+                   ? " If it lies in huge pages, set RDMAV_HUGEPAGES_SAFE=1."
+                   : "");
 }
 
 void region_refresh(struct transport *transport, struct region *region)
 {
     /* An adapter's own buffers are pinned first, or the user's could leave no room for them. */
     FOR_EACH_ADAPTER (adapter, transport)
-        if (!region->mrs[adapter->index] && wants_memory(adapter) && adapter_start(adapter) &&
-            make_room(adapter, region->length))
-            region_pin(region, adapter);
+        if (!region->mrs[adapter->index] && wants_memory(adapter, region) &&
+            adapter_start(adapter) && lock_budget_fit_user(adapter, region->length) &&
+            !region_pin(region, adapter))
+            report_refusal(adapter, region, errno);
 }
 
 struct region *region_open(struct transport *transport, void *address, size_t length,

@@ -1,7 +1,6 @@
 /* Hands each async event of a device to the part of the transport that it concerns. */
 #include "btl/connect/apm.h"
 #include "btl/connect/ud/ud.h"
-#include "btl/device/recv_queue.h"
 #include "btl/engine/engine.h"
 #include "btl/rma/atomic_requester.h"
 #include "btl/rma/atomic_responder.h"
@@ -52,6 +51,7 @@ void engine_handle_event(void *argument, const struct async_event *event)
                 ibv_event_type_str(event->type));
     switch (event->action) {
     case ASYNC_NOTICE:
+    case ASYNC_SRQ_LOW: /* no limit is armed: the SRQ grows before a peer can send */
         break;
     case ASYNC_PORT_CHANGED:
         FOR_EACH_RAIL_OF (rail, adapter)
@@ -62,11 +62,6 @@ void engine_handle_event(void *argument, const struct async_event *event)
     case ASYNC_QP_MIGRATED:
     case ASYNC_QP_DRAINED:
         handle_qp_event(event);
-        break;
-    case ASYNC_SRQ_LOW:
-        if (adapter->state == ADAPTER_STARTED && adapter->shared_receives &&
-            recv_queue_handle_limit(adapter->shared_receives) != 0)
-            adapter_fail(adapter, "its shared receive queue refused buffers");
         break;
     case ASYNC_DEVICE_FAILED:
         adapter_fail(adapter, ibv_event_type_str(event->type));

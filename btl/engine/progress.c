@@ -205,7 +205,8 @@ int progress_drain(struct adapter *adapter, unsigned most)
 {
     unsigned total = 0;
 
-    for (int count = 1; count > 0 && total < most && adapter_is_open(adapter); total += count)
+    for (int count = 1; count > 0 && total < most && adapter_is_open(adapter) && adapter->cq;
+         total += count)
         count = poll_adapter(adapter);
     return (int)total;
 }

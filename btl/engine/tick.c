@@ -40,10 +40,10 @@ static int tick_adapter(struct adapter *adapter)
     int count = 0;
 
     if (conns_mark_drained(adapter)) {
-        count = progress_drain(adapter, adapter->cq_size);
+        count = progress_drain(adapter, adapter->sizes.cq_size);
         repair_reap(adapter, false);
     } else if (adapter->conn_count == 0) {
-        count = progress_drain(adapter, adapter->ud_depth);
+        count = progress_drain(adapter, adapter->sizes.ud_depth);
     }
     if (adapter->state == ADAPTER_FAILED)
         close_failed_adapter(adapter);

@@ -169,7 +169,7 @@ static void describe_transport(const struct survey *survey)
     uint64_t megabits = 0;
 
     for (unsigned i = 0; i < survey->rail_count; i++)
-        if (survey->ports[i].verdict == PORT_USED && survey->ports[i].locality.is_near)
+        if (survey->ports[i].verdict == PORT_USED && survey->ports[i].role == ROLE_MAIN)
             megabits += survey->ports[i].port.megabits;
     if (verbs_module.btl_bandwidth == 0)
         verbs_module.btl_bandwidth = megabits;

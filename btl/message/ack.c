@@ -47,11 +47,22 @@ void ack_force(struct endpoint *endpoint)
         endpoint_request_tick(endpoint);
 }
 
+/* The peer may be sending over any of the ready connections. */
+static uint32_t narrowest_window(const struct endpoint *endpoint)
+{
+    uint32_t window = MAX_WINDOW;
+    const struct conn *conn;
+
+    SLIST_FOREACH (conn, &conn_set_of(endpoint)->ready, ready_entry)
+        window = MIN(window, conn->adapter->sizes.window);
+    return window;
+}
+
 void ack_check(struct endpoint *endpoint)
 {
     struct rx_state *rx = rx_of(endpoint);
     /* Just over half: bursts tend to be a power of two long, and their reply carries the ACK. */
-    uint32_t threshold = devices_of(endpoint->transport)->address->window / 2 + 1;
+    uint32_t threshold = narrowest_window(endpoint) / 2 + 1;
 
     endpoint_request_tick(endpoint);
     if (rx->expected - rx->ack_sent >= threshold)

@@ -33,7 +33,18 @@ static void recall_idle_ring(struct transport *transport)
 
 static unsigned most_rings(const struct transport *transport)
 {
-    return MAX(MIN(devices_pin_share(transport) / 2 / RING_SIZE, (uint64_t)MAX_RINGS), 1);
+    return MAX(MIN(lock_budget_share(transport) / 2 / RING_SIZE, (uint64_t)MAX_RINGS), 1);
+}
+
+static void explain_shortage(const struct conn *conn, const char *reason)
+{
+    const struct log *log = &conn->adapter->transport->log;
+    char ends[ENDPOINT_TEXT_SIZE];
+
+    /* The count wraps, so this is said for every eighth attempt. */
+    if (log->level >= LOG_LEVEL_VERBOSE && conn->small_receives == RING_THRESHOLD)
+        log_verbose(log, "no eager ring for now between %s: %s",
+                    endpoint_describe(conn->endpoint, &conn->path, ends), reason);
 }
 
 void ring_consider(struct conn *conn)
@@ -43,17 +54,20 @@ void ring_consider(struct conn *conn)
     struct stream *stream = stream_of(endpoint);
     struct ring_set *rings = transport->layers.rings;
 
-    if (!conn->places_in_order || !conn_is_usable(conn) || stream->ring || transport->shutting_down)
+    if (!conn->may_have_ring || !conn_is_usable(conn) || stream->ring || transport->shutting_down)
         return;
     if (rings->count == most_rings(transport)) {
+        explain_shortage(conn, "every ring is taken by another busy peer");
         recall_idle_ring(transport);
         return;
     }
 
-    struct ring *ring = malloc(sizeof *ring);
+    struct ring *ring =
+        lock_budget_fit_buffers(conn->adapter, RING_SIZE) ? malloc(sizeof *ring) : NULL;
     struct region *region =
         ring ? region_allocate(transport, RING_SIZE, IBV_ACCESS_REMOTE_WRITE, conn->adapter) : NULL;
     if (!region) {
+        explain_shortage(conn, "its memory cannot be pinned");
         free(ring);
         return;
     }
@@ -125,9 +139,8 @@ static void take_offer(struct conn *conn, const struct control *offer)
     uint32_t slots = offer->ring.slots, slot_size = offer->ring.slot_size;
 
     if (conn != primary_conn_of(conn->endpoint) || conn->type->shares_qps || !powerof2(slots) ||
-        slots < conn->endpoint->address->window || slots > WIRE_MAX_WINDOW ||
-        slot_size < wire_length(1) || slot_size > LARGE_BUFFER_SIZE ||
-        slot_size % WIRE_ALIGNMENT != 0) {
+        slots < conn->window || slots > WIRE_MAX_WINDOW || slot_size < wire_length(1) ||
+        slot_size > LARGE_BUFFER_SIZE || slot_size % WIRE_ALIGNMENT != 0) {
         ring_give_back(conn);
         return;
     }

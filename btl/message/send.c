@@ -32,10 +32,12 @@ size_t send_payload_limit(const struct endpoint *endpoint)
     return MIN(endpoint->address->receive_size, (size_t)LARGE_PAYLOAD);
 }
 
+/* After a move to an adapter with a smaller window, more than that may be unacknowledged. */
 static uint32_t credits(const struct endpoint *endpoint)
 {
-    ASSERT(send_unacked_count(endpoint) <= endpoint->address->window);
-    return endpoint->address->window - send_unacked_count(endpoint);
+    uint32_t window = primary_conn_of(endpoint)->window;
+
+    return window - MIN(send_unacked_count(endpoint), window);
 }
 
 static inline bool has_room(const struct endpoint *endpoint)
@@ -295,6 +297,7 @@ void send_set_primary_conn(struct endpoint *endpoint, struct conn *conn)
     backlog->replay = tx->unacked;
     backlog->replay_left = send_unacked_count(endpoint);
     backlog->is_replaying = backlog->replay_left > 0;
+    backlog->replay_end = conn->queue->completed;
     backlog->held_ack = tx->acknowledged;
     endpoint_schedule(endpoint);
 }
@@ -312,19 +315,29 @@ enum conn_buffers send_buffers_on(const struct conn *conn)
  * The peer may acknowledge a replayed message, having had it before, while our adapter has yet to
  * read it. So no buffer is released until the whole replay has completed. Nor does a replay use the
  * ring, where a duplicate would never be taken out.
+ *
+ * A replay that exceeds the new connection's window is paced by the ACKs, and skips what they
+ * cover. Any of its posts may then turn out to be the last.
  */
 static void replay(struct endpoint *endpoint)
 {
     struct conn *conn = primary_conn_of(endpoint);
     struct backlog *backlog = backlog_of(endpoint);
+    bool is_paced = send_unacked_count(endpoint) > conn->window;
 
     while (backlog->replay_left > 0 && conn_free_slots(conn) > 0) {
         struct send_buffer *buffer = backlog->replay;
+        uint32_t sequence = le32toh(trailer_of(buffer)->sequence);
 
+        if (!sequence_is_after(backlog->held_ack + conn->window, sequence))
+            break;
         backlog->replay = buffer->next;
         backlog->replay_left--;
+        if (is_paced && sequence_is_after(backlog->held_ack, sequence))
+            continue;
         transport_count(endpoint->transport, COUNTER_REPLAYED);
-        post(endpoint, buffer, false, backlog->replay_left == 0 ? IBV_SEND_SIGNALED : 0);
+        post(endpoint, buffer, false,
+             is_paced || backlog->replay_left == 0 ? IBV_SEND_SIGNALED : 0);
         backlog->replay_end = buffer->position;
     }
     if (backlog->is_replaying && backlog->replay_left == 0 &&

@@ -3,6 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
+/* UCX reckons that reads on one QP of a ConnectX-7 or 8 reach 280 to 300 Gb/s. */
+enum { MEGABITS_OF_ONE_QP = 300000 };
+
 static unsigned lid_offsets(const struct rail_address *local, const struct rail_address *remote)
 {
     return MIN(1 << MIN(local->lmc, remote->lmc), WIRE_MAX_LID_OFFSET + 1);
@@ -79,9 +82,30 @@ bool path_in_one_subnet(const struct endpoint *endpoint, const struct path *path
                            prefix_length(path_remote(endpoint, path), &path->remote_gid)));
 }
 
-bool path_is_near(const struct endpoint *endpoint, const struct path *path)
+enum rail_role path_role(const struct endpoint *endpoint, const struct path *path)
 {
-    return path_local(endpoint, path)->flags & path_remote(endpoint, path)->flags & RAIL_NEAR;
+    uint8_t local = path_local(endpoint, path)->flags, remote = path_remote(endpoint, path)->flags;
+
+    if ((local | remote) & RAIL_SLOW)
+        return ROLE_SLOW_SPARE;
+    return local & remote & RAIL_MAIN ? ROLE_MAIN : ROLE_FAR_SPARE;
+}
+
+unsigned path_stripe_qps(const struct endpoint *endpoint, const struct path *path)
+{
+    const struct rail_address *local = path_local(endpoint, path);
+    const struct rail_address *remote = path_remote(endpoint, path);
+    uint32_t setting = endpoint->transport->config.stripe_qps;
+
+    /* XRC is chosen to save QPs, and a process's data to itself crosses no link. */
+    if ((local->flags & remote->flags & RAIL_XRC) || endpoint_is_self(endpoint))
+        return 0;
+    if (setting != CONFIG_AUTO)
+        return setting;
+
+    unsigned count = MAX(MAX(local->bond_members, remote->bond_members),
+                         1 + (path_speed(endpoint, path) - 1) / MEGABITS_OF_ONE_QP);
+    return count > 1 ? MIN(count, (unsigned)MAX_STRIPE_QPS) : 0;
 }
 
 uint64_t path_score(const struct endpoint *endpoint, const struct path *path)
@@ -90,14 +114,17 @@ uint64_t path_score(const struct endpoint *endpoint, const struct path *path)
     const struct rail_address *remote = path_remote(endpoint, path);
     uint64_t score = !!(local->flags & remote->flags & RAIL_WORKS);
 
+    /* A slow service port is often the one with the best kind of address, in one subnet. */
+    score = score << 2 | (!(local->flags & RAIL_SLOW) + !(remote->flags & RAIL_SLOW));
     score = score << 3 | (GID_KINDS - path->gid_kind);
     score = score << 1 | path_in_one_subnet(endpoint, path);
-    score = score << 2 | (!!(local->flags & RAIL_NEAR) + !!(remote->flags & RAIL_NEAR));
+    score = score << 2 | (!!(local->flags & RAIL_MAIN) + !!(remote->flags & RAIL_MAIN));
     score = score << 32 | path_speed(endpoint, path);
     /* Sites cable the same port of every host to the same switch. */
     score = score << 1 | (path->local_rail == path->remote_rail);
     score = score << 5 | (2 * MAX_RAILS - path->local_rail - path->remote_rail);
-    return score << 2 | (WIRE_MAX_LID_OFFSET - path->lid_offset);
+    score = score << 2 | (WIRE_MAX_LID_OFFSET - path->lid_offset);
+    return score << 1 | (path->lane == 0);
 }
 
 const char *path_drawback(const struct endpoint *endpoint, const struct path *path,
@@ -107,11 +134,14 @@ const char *path_drawback(const struct endpoint *endpoint, const struct path *pa
         return "the peer's port does not work";
     if (path_score(endpoint, path) > path_score(endpoint, chosen))
         return "it has not answered, or carries another connection";
+    if (path_role(endpoint, path) == ROLE_SLOW_SPARE &&
+        path_role(endpoint, chosen) != ROLE_SLOW_SPARE)
+        return "it is much slower, and kept for faults";
     if (path->gid_kind != chosen->gid_kind)
         return "its kind of address ranks lower";
     if (path_in_one_subnet(endpoint, path) != path_in_one_subnet(endpoint, chosen))
         return "its ends are in different subnets";
-    if (path_is_near(endpoint, path) != path_is_near(endpoint, chosen))
+    if (path_role(endpoint, path) != path_role(endpoint, chosen))
         return "an adapter is far from its rank";
     if (path_speed(endpoint, path) < path_speed(endpoint, chosen))
         return "it is slower";

@@ -37,12 +37,16 @@ const char *path_drawback(const struct endpoint *endpoint, const struct path *pa
                           const struct path *chosen);
 const char *path_describe(const struct endpoint *endpoint, const struct path *path,
                           char text[PATH_TEXT_SIZE]);
+/* The lane does not count. */
 bool path_equal(const struct path *path, const struct path *other);
 /* Whether a QP that reports this address runs on the InfiniBand path. */
 bool path_is_at(const struct endpoint *endpoint, const struct path *path,
                 const struct ibv_ah_attr *actual);
 bool path_in_one_subnet(const struct endpoint *endpoint, const struct path *path);
-bool path_is_near(const struct endpoint *endpoint, const struct path *path);
+/* The worse of the two rails' roles. */
+enum rail_role path_role(const struct endpoint *endpoint, const struct path *path);
+/* How many further connections on the path we want for large transfers. */
+unsigned path_stripe_qps(const struct endpoint *endpoint, const struct path *path);
 /* Both rails exist, and ours works and has the path's GID. Safe for a path that a peer sent. */
 bool path_is_usable(const struct endpoint *endpoint, const struct path *path);
 /* Whether the peer's port works, and no longer has the path's GID. */

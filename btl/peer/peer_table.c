@@ -49,6 +49,35 @@ size_t peer_table_fini(struct peer_table *table)
     return pool_fini(&table->pool);
 }
 
+/* Subnets that keep the default prefix differ only in their SM. A virtual port may not know it. */
+static bool is_one_subnet(struct subnet_id one, struct subnet_id other)
+{
+    return one.prefix_hash && one.prefix_hash == other.prefix_hash &&
+           (one.sm_lid == other.sm_lid || !one.sm_lid || !other.sm_lid);
+}
+
+static bool share_a_subnet(const struct address *own, const struct address *peer)
+{
+    for (unsigned i = 0; i < own->rail_count; i++)
+        for (unsigned j = 0; j < peer->rail_count; j++)
+            if (is_one_subnet(own->rails[i].subnet, peer->rails[j].subnet))
+                return true;
+    return false;
+}
+
+/* Both ends must come to the same answer, so this reads only what they had at the start. */
+static const char *why_unreachable(const struct address *own, const struct address *peer)
+{
+    uint16_t kinds = own->gid_kinds & peer->gid_kinds;
+
+    if (!kinds)
+        return "it has no kind of address or way to connect in common with us";
+    /* With rdma_cm, the subnet manager gives the path, which may lead through a router. */
+    if (kinds == 1u << GID_INFINIBAND && !share_a_subnet(own, peer))
+        return "it is in another InfiniBand subnet";
+    return NULL;
+}
+
 struct address *peer_resolve(struct transport *transport, uint64_t name)
 {
     uint8_t bytes[WIRE_MAX_ADDRESS];
@@ -56,8 +85,10 @@ struct address *peer_resolve(struct transport *transport, uint64_t name)
                         ? transport_address(transport, bytes)
                         : transport->client.resolve(transport->client.context, name, bytes);
     struct address *address = wire_decode_address(bytes, length);
+    const char *reason = address ? why_unreachable(devices_of(transport)->address, address)
+                                 : "we have no address of it, or not yet";
 
-    if (address && (address->gid_kinds & devices_of(transport)->address->gid_kinds))
+    if (!reason)
         return address;
     if (length > 0 && !address)
         transport_report(transport,
@@ -65,9 +96,7 @@ struct address *peer_resolve(struct transport *transport, uint64_t name)
                          "the same btl-verbs on every host.",
                          (uint32_t)name, WIRE_VERSION);
     else
-        log_verbose(&transport->log, "rank %" PRIu32 " is unreachable: it has %s", (uint32_t)name,
-                    address ? "no kind of address or way to connect in common with us"
-                            : "published no address");
+        log_verbose(&transport->log, "rank %" PRIu32 " is unreachable: %s", (uint32_t)name, reason);
     free(address);
     return NULL;
 }

@@ -3,6 +3,11 @@
 #include "async/apm.h"
 #include "btl/peer/path.h"
 
+static unsigned send_depth(const struct atomic_qp *end)
+{
+    return end->owner.kind == OWNER_ATOMIC_REQUESTER ? end->depth : 1;
+}
+
 bool atomic_qp_create(struct atomic_qp *end)
 {
     struct adapter *adapter = end->adapter;
@@ -10,12 +15,13 @@ bool atomic_qp_create(struct atomic_qp *end)
         .qp_context = &end->owner.mark,
         .send_cq = adapter->cq,
         .recv_cq = adapter->cq,
-        .cap = {end->owner.kind == OWNER_ATOMIC_REQUESTER ? end->depth : 1, 1, 1, 1, 0},
+        .cap = {send_depth(end), 1, 1, 1, 0},
         .qp_type = IBV_QPT_RC,
     };
 
     end->qp = CREATE_RECLAIMING(adapter->transport, ibv_create_qp(adapter->pd, &wanted));
-    transport_count_qps(adapter->transport, end->qp != NULL);
+    /* The receive queue takes as much as another WQE. */
+    lock_budget_count_qp(adapter, send_depth(end) + 1, end->qp != NULL);
     return end->qp;
 }
 
@@ -26,7 +32,7 @@ void atomic_qp_destroy(struct atomic_qp *end)
 
     if (!end->qp)
         return;
-    transport_count_qps(transport, -1);
+    lock_budget_count_qp(end->adapter, send_depth(end) + 1, -1);
     if (rail->port.is_ethernet &&
         (end->qp->state == IBV_QPS_RESET || qp_enter(end->qp, IBV_QPS_ERR) == 0))
         qp_reaper_add(rail, end->qp);

@@ -125,7 +125,7 @@ void requester_open(struct conn *conn)
                                           .sl = conn->sl,
                                           .traffic_class = conn->traffic_class,
                                           .timeout = conn->timeout,
-                                          .depth = MIN(conn->max_reads, conn->adapter->send_depth),
+                                          .depth = MIN(conn->max_reads, conn->queue->depth),
                                           .path_count = 1 + apm->is_loaded,
                                           .paths = {conn->path, apm->path}},
                                   .psn = async_random(endpoint->transport->base) & PSN_MASK,

@@ -59,7 +59,7 @@ static bool can_be_overtaken(const struct conn *conn)
 static bool has_room(const struct conn *conn)
 {
     /* Most slots are left to messages. */
-    return conn_can_flush(conn) && conn->rdma.count <= conn->adapter->send_depth / 4 &&
+    return conn_can_flush(conn) && conn->rdma.count <= conn->queue->depth / 4 &&
            conn->rdma.bytes <= LONGEST_FRAG &&
            (conn_free_slots(conn) > 1 || !can_be_overtaken(conn));
 }
@@ -101,9 +101,12 @@ struct stripe {
     unsigned count, penalty;
 };
 
+/* A path's lanes share its speed. */
 static uint64_t speed_of(const struct conn *conn)
 {
-    return path_speed(conn->endpoint, &conn->path);
+    uint32_t sharers = conn->lane ? MAX(path_stripe_qps(conn->endpoint, &conn->path), 1) : 1;
+
+    return MAX(path_speed(conn->endpoint, &conn->path) / sharers, 1);
 }
 
 static bool is_less_loaded(const struct conn *conn, const struct conn *other)
@@ -116,7 +119,19 @@ static bool is_less_loaded(const struct conn *conn, const struct conn *other)
     return load == other_load ? conn == primary_conn_of(conn->endpoint) : load < other_load;
 }
 
-/* Connections that are far, or held down after a flap, carry data only when there are no others. */
+/*
+ * Data goes over the connections with the least penalty. One that is held down after a flap has the
+ * most, then a spare. Where a path has lanes, large transfers take those, and short ones the first.
+ */
+static unsigned penalty_of(const struct conn *conn, const struct transfer *transfer)
+{
+    bool wants_lane =
+        transfer->length >= STRIPE_FROM && path_stripe_qps(conn->endpoint, &conn->path) > 0;
+
+    return 8 * conn_is_held(conn) + 2 * path_role(conn->endpoint, &conn->path) +
+           (wants_lane != (conn->lane > 0));
+}
+
 static struct stripe choose_stripe(const struct endpoint *endpoint, const struct transfer *transfer)
 {
     struct stripe stripe = {.penalty = UINT32_MAX};
@@ -126,7 +141,7 @@ static struct stripe choose_stripe(const struct endpoint *endpoint, const struct
         if (!conn_is_usable(conn) || !can_carry(conn, transfer))
             continue;
 
-        unsigned penalty = 2 * conn_is_held(conn) + !conn->is_near;
+        unsigned penalty = penalty_of(conn, transfer);
         if (penalty > stripe.penalty)
             continue;
         if (penalty < stripe.penalty)

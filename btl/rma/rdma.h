@@ -4,9 +4,6 @@
 
 #include "btl/rma/transfer.h"
 
-/* A transfer of this length is worth connecting every rail for. */
-enum { STRIPE_FROM = 128 * KIB };
-
 /* Posts the fragments that wait, in order, as far as there is room. */
 void rdma_flush(struct endpoint *endpoint);
 /* The index plus one of the peer's adapter that an atomic waits for a path to, or 0. */

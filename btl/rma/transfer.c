@@ -114,7 +114,7 @@ void transfers_finish_frag(struct transport *transport, struct rdma_frag *frag, 
 bool transfers_have_room_on(struct endpoint *endpoint, const struct adapter *adapter)
 {
     if (endpoint->transport->layers.transfers->frags_on_adapter[adapter->index] <
-        adapter->max_frags)
+        adapter->sizes.max_frags)
         return true;
     /* Other peers' CQEs will make room, and they do not schedule this endpoint. */
     endpoint_request_tick(endpoint);

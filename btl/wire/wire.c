@@ -44,6 +44,8 @@ static void code_rail(struct codec *codec, struct rail_address *rail)
     CODEC_FIELD_BETWEEN(codec, rail->mtu, IBV_MTU_256, IBV_MTU_4096);
     CODEC_FIELD_BETWEEN(codec, rail->adapter, 0, MAX_RAILS - 1);
     CODEC_FIELD(codec, rail->flags);
+    CODEC_FIELD_BETWEEN(codec, rail->window, 1, UINT8_MAX);
+    CODEC_FIELD_BETWEEN(codec, rail->bond_members, 0, MAX_STRIPE_QPS);
     CODEC_FIELD_BETWEEN(codec, rail->gid_count, 0, PORT_MAX_GIDS);
     for (unsigned i = 0; i < rail->gid_count; i++) {
         codec_bytes(codec, &rail->gids[i].value, sizeof(union ibv_gid));
@@ -62,6 +64,7 @@ static void code_rail_pair(struct codec *codec, struct path *path)
 
     CODEC_FIELD_BETWEEN(codec, *senders, 0, MAX_RAILS - 1);
     CODEC_FIELD_BETWEEN(codec, *receivers, 0, MAX_RAILS - 1);
+    CODEC_FIELD_BETWEEN(codec, path->lane, 0, MAX_STRIPE_QPS);
 }
 
 static void code_path(struct codec *codec, struct path *path)
@@ -228,16 +231,16 @@ static void code_address(struct codec *codec, struct address *address)
     CODEC_FIELD(codec, address->nonce);
     CODEC_FIELD(codec, address->domain);
     CODEC_FIELD(codec, address->version);
-    CODEC_FIELD(codec, address->window);
     CODEC_FIELD(codec, address->receive_size);
-    codec_require(codec, address->window > 0 && address->window <= WIRE_MAX_WINDOW &&
-                             address->receive_size >= WIRE_MIN_RECEIVE_SIZE &&
+    codec_require(codec, address->receive_size >= WIRE_MIN_RECEIVE_SIZE &&
                              address->receive_size % WIRE_ALIGNMENT == 0);
     CODEC_FIELD(codec, address->gid_kinds);
     code_name(codec, address->host, sizeof address->host);
     CODEC_FIELD_BETWEEN(codec, address->rail_count, 1, MAX_RAILS);
     for (unsigned i = 0; i < address->rail_count; i++) {
         code_name(codec, address->rails[i].name, sizeof address->rails[i].name);
+        CODEC_FIELD(codec, address->rails[i].subnet.prefix_hash);
+        CODEC_FIELD(codec, address->rails[i].subnet.sm_lid);
         code_rail(codec, &address->rails[i].address);
     }
 }

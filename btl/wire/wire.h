@@ -12,8 +12,8 @@
 enum {
     WIRE_ALIGNMENT = 8,
     WIRE_MAX_PACKET = 256, /* the smallest MTU */
-    WIRE_MAX_PRIVATE_DATA =
-        64, /* InfiniBand's rdma_cm carries 56 bytes, and needs no flush address */
+    /* InfiniBand's rdma_cm carries 56 bytes, and needs no flush address. */
+    WIRE_MAX_PRIVATE_DATA = 64,
     WIRE_MAX_CONTROL = 128,
     WIRE_MAX_WINDOW = 1024,
     WIRE_MAX_LID_OFFSET = 3,
@@ -70,12 +70,13 @@ static ALWAYS_INLINE void *wire_payload(struct trailer *trailer, size_t length)
 
 enum rail_flag {
     RAIL_WORKS = 1,
-    RAIL_NEAR = 2,
+    RAIL_MAIN = 2, /* not a spare */
     RAIL_NEEDS_GRH = 4,
     RAIL_MIGRATES = 8,
     RAIL_RDMACM = 16,
     RAIL_XRC = 32,
     RAIL_SERVES_ATOMICS = 64,
+    RAIL_SLOW = 128, /* a spare for its speed, and not for its distance */
 };
 
 struct rail_address {
@@ -84,12 +85,20 @@ struct rail_address {
     uint32_t megabits, max_message;
     uint16_t lid;
     uint8_t lmc, mtu, adapter, flags, gid_count;
+    uint8_t window; /* how many messages a peer may send to this rail ahead of our ACKs */
+    uint8_t bond_members;
     struct gid gids[PORT_MAX_GIDS];
     union ibv_gid ipoib_address; /* with rdma_cm */
 };
 
+/* Which InfiniBand subnet a rail was in at the start. Both are 0 if it was in none. */
+struct subnet_id {
+    uint16_t prefix_hash, sm_lid;
+};
+
 struct published_rail {
     struct rail_address address;
+    struct subnet_id subnet;
     char name[32];
 };
 
@@ -97,7 +106,7 @@ struct address {
     uint64_t nonce;   /* only those who can read the runtime's data know it */
     uint64_t domain;  /* the same for ranks that share XRC domains and have the same rails; or 0 */
     uint32_t version; /* how often the address has been published again */
-    uint16_t window, receive_size;
+    uint16_t receive_size;
     uint16_t gid_kinds; /* a bit for each kind that worked at the start; rdma_cm's are high */
     uint8_t rail_count;
     char host[64];
@@ -107,6 +116,7 @@ struct address {
 /* A path is always as its holder sees it: decoding gives the mirror image of what was encoded. */
 struct path {
     uint8_t local_rail, remote_rail, lid_offset, gid_kind;
+    uint8_t lane; /* which of the connections between the two rails: see connect/lanes.h */
     union ibv_gid local_gid, remote_gid;
 };
 

@@ -99,6 +99,22 @@ static void the_target_may_compute_while_its_atomics_are_resumed(void **state UN
     free_window();
 }
 
+static void one_outage_gets_one_notice_of_waiting(void **state UNUSED)
+{
+    create_window(fabrics[0]);
+    for (int outage = 1; outage <= 5; outage++) {
+        softib_set_cable(port_at(0, 0, 1), SOFTIB_CUT_BOTH);
+        start_burst();
+        node_send(&nodes[0], 1, 8);
+        simulation_run_for(61 * SECOND + outage * 170 * MILLISECOND);
+        softib_set_cable(port_at(0, 0, 1), SOFTIB_MENDED);
+        finish_burst(10 * SECOND);
+        simulation_deliver(10 * SECOND);
+        assert_int_equal(node_count_notices(&nodes[0], "waiting for a path"), outage);
+    }
+    free_window();
+}
+
 static void either_port_may_go_down_under_atomics(void **state UNUSED)
 {
     for (size_t i = 0; i < 2 * ARRAY_LENGTH(fabrics); i++) {
@@ -335,6 +351,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lost_requests_and_lost_replies_are_resumed),
         cmocka_unit_test(the_target_may_compute_while_its_atomics_are_resumed),
+        cmocka_unit_test(one_outage_gets_one_notice_of_waiting),
         cmocka_unit_test(either_port_may_go_down_under_atomics),
         cmocka_unit_test(a_path_that_cannot_come_back_is_a_loud_loss),
         cmocka_unit_test(with_no_atomic_in_flight_a_new_address_loses_nothing),

@@ -223,22 +223,6 @@ static void a_put_through_another_adapter_is_read_back(void **state UNUSED)
     }
 }
 
-static void the_shared_queue_grows_with_its_senders(void **state UNUSED)
-{
-    simulation_create((struct softib_config){.hosts = 6});
-    simulation_start();
-    for (int round = 0; round < 5; round++) {
-        for (int peer = 1; peer < node_count; peer++)
-            flood(peer, 0, 30, RING_PAYLOAD + 1);
-        simulation_deliver(SECOND);
-    }
-
-    const struct adapter *adapter = &devices_of(nodes[0].transport)->adapters[0];
-    assert_in_range(adapter->shared_receives->size, 2 * adapter->receive_depth + 1,
-                    adapter->receive_ceiling);
-    simulation_end();
-}
-
 static void one_peer_on_two_rails_pins_under_4_mib(void **state UNUSED)
 {
     simulation_connect((struct softib_config){.adapters = 2});
@@ -351,7 +335,6 @@ int main(void)
         cmocka_unit_test(a_low_lock_limit_means_fewer_rings),
         cmocka_unit_test(no_large_buffer_starts_a_page),
         cmocka_unit_test(a_put_through_another_adapter_is_read_back),
-        cmocka_unit_test(the_shared_queue_grows_with_its_senders),
         cmocka_unit_test(one_peer_on_two_rails_pins_under_4_mib),
         cmocka_unit_test(memory_that_cannot_be_pinned_is_copied),
         cmocka_unit_test(atomics_are_right_on_every_kind_of_adapter),

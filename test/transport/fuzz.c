@@ -2,7 +2,7 @@
  * A libFuzzer target for the wire decoders and the parameter parsers; wire_test replays the corpus.
  *
  *   clang -I. -D_GNU_SOURCE -g -O1 -fsanitize=fuzzer,address,undefined -o fuzz \
- *       test/transport/fuzz.c btl/wire.c common/{config,log,openib,parse}.c
+ *       test/transport/fuzz.c btl/wire/wire.c common/{codec,config,log,openib,parse}.c
  *   mkdir found && ./fuzz -max_len=5000 -max_total_time=60 found test/transport/corpus
  */
 #include "test/transport/fuzz.h"

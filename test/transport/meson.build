@@ -13,7 +13,19 @@ simulation = declare_dependency(
   dependencies: simulation_dependencies,
 )
 
-foreach name : ['atomics', 'chaos', 'connect', 'departure', 'flow', 'locality', 'migration', 'repair', 'xrc']
+foreach name : [
+  'adapters',
+  'atomics',
+  'chaos',
+  'connect',
+  'departure',
+  'flow',
+  'host',
+  'migration',
+  'repair',
+  'window',
+  'xrc',
+]
   program = executable(name + '_test', name + '_test.c', dependencies: simulation)
   test(name, program, suite: 'unit', timeout: 300)
 endforeach
@@ -37,9 +49,17 @@ sweep = executable('sweep', 'sweep.c', 'scenario.c', 'fault.c', dependencies: si
 test('sweep-sample', sweep, args: ['pairs', '1500', '2'], suite: 'unit', timeout: 600)
 # Plans that once failed, which only the sweep of all pairs would meet again.
 foreach plan : ['2.1.303.7.1.330.0.0', '8.1.503.7.1.503.3.0']
-  test('sweep-plan-' + plan, sweep, args: plan, suite: 'sweep')
+  test('sweep-plan-' + plan, sweep, args: plan, suite: ['sweep', 'gate-sweep'])
 endforeach
-test('sweep-pairs', sweep, args: ['pairs', '10000'], suite: 'sweep', timeout: 900)
-foreach topology : ['0', '1', '2', '3', '4', '5', '6', '7', '8', '9']
-  test('sweep-singles-' + topology, sweep, args: ['singles', topology], suite: 'sweep', timeout: 900)
+test('sweep-pairs', sweep, args: ['pairs', '10000'], suite: ['sweep', 'gate-sweep'], timeout: 900)
+sweep_topologies = ['0', '1', '2', '3', '4', '5', '6', '7', '8', '9', '10', '11']
+foreach topology : sweep_topologies
+  # The gate has time for the two commonest hosts: two adapters, and one port.
+  test(
+    'sweep-singles-' + topology,
+    sweep,
+    args: ['singles', topology],
+    suite: topology in ['1', '9'] ? ['sweep', 'gate-sweep'] : ['sweep'],
+    timeout: 900,
+  )
 endforeach

@@ -6,16 +6,31 @@
 #include <string.h>
 
 const struct topology topologies[] = {
-    {"one port", {.adapters = 1}, ATOMICS_MESSAGES, TRANSPORT_RC},
-    {"two adapters", {.adapters = 2}, ATOMICS_MESSAGES, TRANSPORT_RC},
-    {"two ports with APM", {.ports = 2}, ATOMICS_HARDWARE, TRANSPORT_RC},
-    {"two RoCE adapters", {.adapters = 2, .profile = "roce"}, ATOMICS_MESSAGES, TRANSPORT_RC},
-    {"no SRQ", {.profile = "no-srq"}, ATOMICS_MESSAGES, TRANSPORT_RC},
-    {"no inline data", {.profile = "no-inline", .lmc = 1}, ATOMICS_MESSAGES, TRANSPORT_RC},
-    {"tiny queues", {.profile = "tiny", .adapters = 2}, ATOMICS_MESSAGES, TRANSPORT_RC},
-    {"XRC over two adapters", {.adapters = 2}, ATOMICS_MESSAGES, TRANSPORT_XRC},
-    {"XRC with APM", {.ports = 2}, ATOMICS_HARDWARE, TRANSPORT_XRC},
-    {"one port, with default settings", {.adapters = 1}, ATOMICS_AUTO, TRANSPORT_AUTO},
+    {"one port", {.adapters = 1}, ATOMICS_MESSAGES, .transport = TRANSPORT_RC},
+    {"two adapters", {.adapters = 2}, ATOMICS_MESSAGES, .transport = TRANSPORT_RC},
+    {"two ports with APM", {.ports = 2}, ATOMICS_HARDWARE, .transport = TRANSPORT_RC},
+    {"two RoCE adapters",
+     {.adapters = 2, .profile = "roce"},
+     ATOMICS_MESSAGES,
+     .transport = TRANSPORT_RC},
+    {"no SRQ", {.profile = "no-srq"}, ATOMICS_MESSAGES, .transport = TRANSPORT_RC},
+    {"no inline data",
+     {.profile = "no-inline", .lmc = 1},
+     ATOMICS_MESSAGES,
+     .transport = TRANSPORT_RC},
+    {"tiny queues",
+     {.profile = "tiny", .adapters = 2},
+     ATOMICS_MESSAGES,
+     .transport = TRANSPORT_RC},
+    {"XRC over two adapters", {.adapters = 2}, ATOMICS_MESSAGES, .transport = TRANSPORT_XRC},
+    {"XRC with APM", {.ports = 2}, ATOMICS_HARDWARE, .transport = TRANSPORT_XRC},
+    {"one port, with default settings", {.adapters = 1}, ATOMICS_AUTO, .transport = TRANSPORT_AUTO},
+    {"lanes on a fast adapter, and a weak spare",
+     {.profile = "unlike"},
+     ATOMICS_MESSAGES,
+     TRANSPORT_RC,
+     .stripe_qps = 2},
+    {"irdma", {.profile = "irdma"}, ATOMICS_MESSAGES, .transport = TRANSPORT_RC},
 };
 const unsigned topology_count = ARRAY_LENGTH(topologies);
 
@@ -244,7 +259,7 @@ static void act(struct actor *actor)
     }
 }
 
-/* A survey loads the machine's topology, which would take most of the sweep's time. */
+/* A survey takes steps of its own, and tries the lock limit, which takes long. */
 static const struct survey *survey_of(unsigned topology, struct node *node)
 {
     static struct survey surveys[ARRAY_LENGTH(topologies)][2];
@@ -271,6 +286,7 @@ static void set_up(const struct plan *plan)
 
         node->config.atomics = topologies[plan->topology].atomics;
         node->config.transport = topologies[plan->topology].transport;
+        node->config.stripe_qps = topologies[plan->topology].stripe_qps;
         node_start_with(node, survey_of(plan->topology, node));
         *actor = (struct actor){.node = node,
                                 .peer = &run.actors[!i],

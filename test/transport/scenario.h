@@ -9,6 +9,7 @@ struct topology {
     struct softib_config fabric;
     enum config_atomics atomics;
     enum config_transport transport;
+    unsigned stripe_qps;
 };
 
 extern const struct topology topologies[];

@@ -116,9 +116,14 @@ static int remove_entry(const char *path, const struct stat *status UNUSED, int 
     return remove(path);
 }
 
+void remove_tree(const char *folder)
+{
+    nftw(folder, remove_entry, 1, FTW_DEPTH | FTW_PHYS);
+}
+
 static void remove_session_dir(void)
 {
-    nftw(session_dir, remove_entry, 1, FTW_DEPTH | FTW_PHYS);
+    remove_tree(session_dir);
 }
 
 static const char *make_session_dir(void)

@@ -70,6 +70,8 @@ void simulation_run_for(uint64_t duration);
     for (uint64_t deadline_ = softib_now() + (limit); !(condition); simulation_step())             \
     EXPECT(softib_now() < deadline_, "waited in vain for %s", #condition)
 
+void remove_tree(const char *folder);
+
 static inline struct softib_port port_at(int host, int adapter, int port)
 {
     return (struct softib_port){host, adapter, port};

@@ -20,16 +20,17 @@ static void a_request_has_the_documented_bytes(void **state UNUSED)
         .to_nonce = 0x1112131415161718,
         .from_nonce = 2,
         .from_name = 3,
-        .path = {1, 2, 3, GID_V2_IPV4, {.raw = {0xaa}}, {.raw = {0xbb}}},
-        .from_rail = {5, 0x010203, 6, 7, 0x0809, 2, IBV_MTU_1024, 1, .flags = RAIL_WORKS},
+        .path = {1, 2, 3, GID_V2_IPV4, 4, {.raw = {0xaa}}, {.raw = {0xbb}}},
+        .from_rail = {5, 0x010203, 6, 7, 0x0809, 2, IBV_MTU_1024, 1, .flags = RAIL_WORKS,
+                      .window = 24, .bond_members = 2},
         .params = {10, 11, 12, 13, 14, IBV_MTU_4096, .max_reads = 16},
     };
     static const char expected[] =
         "bvrb\2\3"
         "\x18\x17\x16\x15\x14\x13\x12\x11\2\0\0\0\0\0\0\0\3\0\0\0\0\0\0\0"
-        "\1\2\3\1\xaa\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+        "\1\2\4\3\1\xaa\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
         "\xbb\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
-        "\5\0\0\0\3\2\1\0\6\0\0\0\7\0\0\0\x09\x08\2\3\1\1\0"
+        "\5\0\0\0\3\2\1\0\6\0\0\0\7\0\0\0\x09\x08\2\3\1\1\x18\2\0"
         "\x0a\0\0\0\x0b\0\0\0\x0c\0\0\0\x0d\0\0\0\x0e\0\0\0\5\x10\0\0";
     uint8_t bytes[WIRE_MAX_PACKET];
     struct packet decoded;
@@ -45,8 +46,11 @@ static void a_request_has_the_documented_bytes(void **state UNUSED)
 
 static void the_largest_of_each_kind_fits(void **state UNUSED)
 {
-    struct rail_address rail = {
-        .megabits = 1, .max_message = 1, .mtu = IBV_MTU_256, .gid_count = PORT_MAX_GIDS};
+    struct rail_address rail = {.megabits = 1,
+                                .max_message = 1,
+                                .mtu = IBV_MTU_256,
+                                .gid_count = PORT_MAX_GIDS,
+                                .window = 1};
     struct packet packet = {.type = PACKET_ACCEPT,
                             .from_rail = rail,
                             .params = {.epoch = 1, .mtu = IBV_MTU_256, .is_xrc = 1}};
@@ -67,7 +71,7 @@ static void the_largest_of_each_kind_fits(void **state UNUSED)
                                .atomic_qp = {.mtu = IBV_MTU_256, .depth = 1, .path_count = 2}};
     assert_true(
         wire_decode_control(control.type, bytes, wire_encode_control(&control, bytes), &control));
-    *address = (struct address){.window = 1, .receive_size = KIB, .rail_count = MAX_RAILS};
+    *address = (struct address){.receive_size = KIB, .rail_count = MAX_RAILS};
     memset(address->host, 'h', sizeof address->host - 1);
     for (unsigned i = 0; i < MAX_RAILS; i++) {
         address->rails[i].address = rail;

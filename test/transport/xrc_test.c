@@ -29,11 +29,16 @@ static uint64_t all_to_all(size_t length)
     return simulation_deliver(10 * SECOND);
 }
 
+static void connect_all(void)
+{
+    all_to_all(100);
+    simulation_run_for(SECOND);
+}
+
 static void start_connected(struct softib_config fabric)
 {
     start(fabric);
-    all_to_all(100);
-    simulation_run_for(SECOND);
+    connect_all();
 }
 
 static uint64_t total(enum counter counter)
@@ -92,9 +97,19 @@ static void nobody_waits_for_a_rank_that_sleeps_in_its_handshake(void **state UN
     }
 }
 
+/* As under a low lock limit, the sleeper's SRQ has only one sender's receives. */
+static void start_with_a_short_srq(void)
+{
+    start((struct softib_config){0});
+
+    struct queue_sizes *sizes = &devices_of(nodes[FIRST_REMOTE].transport)->adapters[0].sizes;
+    sizes->receive_ceiling = sizes->receive_depth;
+}
+
 static void a_sleeper_without_receives_holds_up_its_neighbours_only_briefly(void **state UNUSED)
 {
-    start_connected((struct softib_config){0});
+    start_with_a_short_srq();
+    connect_all();
     nodes[FIRST_REMOTE].is_asleep = true;
     for (int i = 0; i < 100; i++)
         node_send(&nodes[i % 2], FIRST_REMOTE, 8);
@@ -109,9 +124,10 @@ static void a_sleeper_without_receives_holds_up_its_neighbours_only_briefly(void
     simulation_end();
 }
 
-static void a_sleeper_may_hold_every_slot_of_the_trunk(void **state UNUSED)
+static void a_sleeper_may_hold_every_slot_of_the_send_qp(void **state UNUSED)
 {
-    start_connected((struct softib_config){0});
+    start_with_a_short_srq();
+    connect_all();
 
     const struct conn *primary_conn = primary_conn_of(node_endpoint(&nodes[0], FIRST_REMOTE));
     struct memory source = memory_open(&nodes[0], KIB),
@@ -139,9 +155,9 @@ static void a_sleeper_may_hold_every_slot_of_the_trunk(void **state UNUSED)
     simulation_end();
 }
 
-static void first_contact_over_a_full_trunk_costs_no_repair(void **state UNUSED)
+static void first_contact_over_a_full_send_qp_costs_no_repair(void **state UNUSED)
 {
-    start((struct softib_config){0});
+    start_with_a_short_srq();
     for (int peer = FIRST_REMOTE; peer < FIRST_REMOTE + 3; peer++)
         node_send(&nodes[0], peer, 8);
     node_send(&nodes[1], FIRST_REMOTE, 8);
@@ -204,7 +220,7 @@ static void a_message_to_a_killed_rank_costs_its_neighbours_a_repair(void **stat
     simulation_end();
 }
 
-static void one_broken_trunk_is_repaired_for_all_on_it_and_harms_no_other(void **state UNUSED)
+static void one_broken_send_qp_is_repaired_for_all_on_it_and_harms_no_other(void **state UNUSED)
 {
     start_connected((struct softib_config){0});
     send_all_to_all(5000);
@@ -327,7 +343,7 @@ static void refuse_to_modify(uint64_t step UNUSED, enum softib_step kind UNUSED,
     softib_fail_call(0, "ibv_modify_qp", 1, EIO);
 }
 
-static void a_trunk_that_will_not_stop_takes_its_adapter_along(void **state UNUSED)
+static void a_send_qp_that_will_not_stop_takes_its_adapter_along(void **state UNUSED)
 {
     start_connected((struct softib_config){0});
     softib_set_step_hook(refuse_to_modify, NULL);
@@ -349,19 +365,19 @@ int main(void)
         cmocka_unit_test(queue_pairs_follow_hosts_in_any_storm),
         cmocka_unit_test(nobody_waits_for_a_rank_that_sleeps_in_its_handshake),
         cmocka_unit_test(a_sleeper_without_receives_holds_up_its_neighbours_only_briefly),
-        cmocka_unit_test(a_sleeper_may_hold_every_slot_of_the_trunk),
-        cmocka_unit_test(first_contact_over_a_full_trunk_costs_no_repair),
+        cmocka_unit_test(a_sleeper_may_hold_every_slot_of_the_send_qp),
+        cmocka_unit_test(first_contact_over_a_full_send_qp_costs_no_repair),
         cmocka_unit_test(a_sleeper_with_receives_to_spare_costs_no_repair),
         cmocka_unit_test(ranks_leave_in_any_order_and_the_rest_go_on),
         cmocka_unit_test(a_message_to_a_killed_rank_costs_its_neighbours_a_repair),
-        cmocka_unit_test(one_broken_trunk_is_repaired_for_all_on_it_and_harms_no_other),
+        cmocka_unit_test(one_broken_send_qp_is_repaired_for_all_on_it_and_harms_no_other),
         cmocka_unit_test(a_late_put_finds_the_shared_receiver_stopped),
         cmocka_unit_test(port_flaps_migrate_senders_and_receivers),
         cmocka_unit_test(another_rank_tends_the_recv_qp_when_its_owner_has_left),
         cmocka_unit_test(xrc_and_rc_ranks_mix_and_reach_themselves),
         cmocka_unit_test(auto_takes_it_only_for_large_jobs_and_full_hosts),
         cmocka_unit_test(an_adapter_without_it_says_so_and_uses_rc),
-        cmocka_unit_test(a_trunk_that_will_not_stop_takes_its_adapter_along),
+        cmocka_unit_test(a_send_qp_that_will_not_stop_takes_its_adapter_along),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

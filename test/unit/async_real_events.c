@@ -81,7 +81,7 @@ static void a_queue_pair_is_destroyed_behind_the_provider(UNUSED void **state)
 
     assert_non_null(qp = ibv_create_qp(pd, &wanted));
     assert_int_equal(ibv_dealloc_pd(pd), EBUSY);
-    assert_int_equal(device_close_opened_qp(qp), 0);
+    assert_int_equal(device_close_opened_qp(qp, device_is_mlx5(qp->context)), 0);
     assert_int_equal(ibv_destroy_cq(cq), 0);
     assert_int_equal(ibv_dealloc_pd(pd), 0);
 }

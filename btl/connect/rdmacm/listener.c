@@ -99,6 +99,7 @@ static bool follow_addresses(struct rail *rail)
     listeners->retry_at = has_best && has_all
                               ? UINT64_MAX
                               : transport_now(rail->adapter->transport) + LISTEN_RETRY_INTERVAL;
+    rail_set_connector_ready(rail, has_best);
     return has_best;
 }
 
@@ -120,6 +121,7 @@ void listeners_close(struct rail *rail)
         stop_listening(&listeners_of(rail)->each[i]);
     free(listeners_of(rail));
     rail_set_connector_state(rail, NULL);
+    rail_set_connector_ready(rail, false);
 }
 
 void listeners_tick(struct rail *rail)

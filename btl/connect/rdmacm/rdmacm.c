@@ -257,8 +257,8 @@ static int take_route(const struct cm_conn *cm_conn, struct qp_connect_attr *att
         return errno;
     attr->path = receiving.ah_attr;
     attr->path.sl = config->service_level ? config->service_level : attr->path.sl;
-    if (config->traffic_class)
-        attr->path.grh.traffic_class = config->traffic_class;
+    attr->path.grh.traffic_class =
+        port_traffic_class(&cm_conn->conn->rail->port, config, attr->path.grh.traffic_class);
     attr->remote_qpn = receiving.dest_qp_num;
     attr->remote_psn = receiving.rq_psn;
     attr->local_psn = sending.sq_psn;

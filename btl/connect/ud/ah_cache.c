@@ -105,6 +105,11 @@ static void renew(struct ah_entry *entry, uint64_t now)
     struct rail *rail = rail_at(transport, entry->path.local_rail);
     struct ibv_ah_attr attributes = path_ah_attr(entry->endpoint, &entry->path);
     struct ah_entry *old = entry->ah ? calloc(1, sizeof *old) : NULL;
+
+    /* The label picks the UDP port, so a route that drops in silence holds up only one AH. */
+    if (rail->port.is_ethernet)
+        attributes.grh.flow_label = 1 + async_random(transport->base) % IB_GRH_FLOWLABEL_MASK;
+
     struct ibv_ah *ah = old || !entry->ah ? ibv_create_ah(rail->adapter->pd, &attributes) : NULL;
 
     if (!ah) {

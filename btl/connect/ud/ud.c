@@ -1,5 +1,6 @@
 #include "btl/connect/ud/ud.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "btl/connect/contact.h"
@@ -11,11 +12,13 @@
 enum {
     QKEY = 0x62727662, /* with the top bit set, a Q_Key would need privilege */
     SLOT_SIZE = 320,   /* a packet, after the GRH that every UD receive has room for */
-    RAIL_BITS = 8,     /* of a WR id's index; the rest is the slot */
+    POLL_BATCH = 16,
+    RAIL_BITS = 8, /* of a WR id's index; the rest is the slot */
 };
 
 struct ud_queue {
-    struct ibv_qp *qp;
+    struct ibv_qp *qp;     /* NULL until the port has worked */
+    struct ibv_cq *own_cq; /* on an adapter that gets its CQ only when it is needed */
     struct qp_owner owner;
     struct region *slots; /* the receives, then the sends */
     uint32_t generation;  /* rises with each reset, to tell old CQEs from new */
@@ -52,58 +55,83 @@ static int post_receive(struct rail *rail, uint32_t slot)
     return post_recvs(queue_of(rail)->qp, &recv);
 }
 
-/* Through RESET, so that the QP keeps the number that peers know. */
-static void reset(struct rail *rail)
+/* The functions of type int here return 0 or an errno. */
+static int start_qp(struct rail *rail)
 {
     struct ud_queue *queue = queue_of(rail);
-    struct ibv_qp_attr initial = {.qp_state = IBV_QPS_INIT,
-                                  .pkey_index = rail->port.pkey_index,
-                                  .port_num = rail->number,
-                                  .qkey = QKEY};
-    struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS};
 
     queue->generation++;
     queue->completed = queue->posted;
 
-    int error = qp_enter(queue->qp, IBV_QPS_RESET);
-    if (!error)
-        error = ibv_modify_qp(queue->qp, &initial,
-                              IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-    for (uint32_t slot = 0; !error && slot < rail->adapter->ud_depth; slot++)
+    int error = qp_start_ud(queue->qp, rail->number, rail->port.pkey_index, QKEY);
+    for (uint32_t slot = 0; !error && slot < rail->adapter->sizes.ud_depth; slot++)
         error = post_receive(rail, slot);
-    if (!error)
-        error = qp_enter(queue->qp, IBV_QPS_RTR);
-    if (!error)
-        error = ibv_modify_qp(queue->qp, &sending, IBV_QP_STATE | IBV_QP_SQ_PSN);
-    queue->is_broken = error != 0;
+    return error;
 }
 
-static bool ud_open(struct rail *rail)
+static int create_qp(struct rail *rail)
 {
     struct adapter *adapter = rail->adapter;
+    struct ud_queue *queue = queue_of(rail);
+    unsigned depth = adapter->sizes.ud_depth;
+
+    if (!queue->slots && !(queue->slots = region_allocate(adapter->transport, 2 * depth * SLOT_SIZE,
+                                                          IBV_ACCESS_LOCAL_WRITE, adapter)))
+        return errno;
+    if (adapter->index > 0 && !queue->own_cq &&
+        !(queue->own_cq = CREATE_RECLAIMING(
+              adapter->transport, ibv_create_cq(adapter->context, 2 * depth, NULL, NULL, 0))))
+        return errno;
+
+    struct ibv_cq *cq = queue->own_cq ? queue->own_cq : adapter->cq;
+    struct ibv_qp_init_attr wanted = {.qp_context = &queue->owner.mark,
+                                      .send_cq = cq,
+                                      .recv_cq = cq,
+                                      .cap = {depth, depth, 1, 1, 0},
+                                      .qp_type = IBV_QPT_UD};
+    if (!(queue->qp = CREATE_RECLAIMING(adapter->transport, ibv_create_qp(adapter->pd, &wanted))))
+        return errno;
+    rail_set_connector_number(rail, queue->qp->qp_num);
+    return start_qp(rail);
+}
+
+/*
+ * Through RESET, a QP keeps the number that peers know. irdma has no way back from RESET, so there
+ * it is replaced, and peers are told the new number.
+ */
+static int make_ready(struct rail *rail)
+{
+    struct ud_queue *queue = queue_of(rail);
+    int error = 0;
+
+    if (queue->qp && (qp_enter(queue->qp, IBV_QPS_RESET) != 0 || start_qp(rail) != 0)) {
+        qp_destroy(queue->qp);
+        queue->qp = NULL;
+    }
+    if (!queue->qp)
+        error = create_qp(rail);
+    queue->is_broken = error != 0;
+    queue->reset_at = transport_now(rail->adapter->transport) +
+                      (error ? LISTEN_RETRY_INTERVAL : UD_RESET_INTERVAL);
+    rail_set_connector_ready(rail, !error);
+    return error;
+}
+
+/* A port that is down gets no QP. The tick makes it once the port is up. */
+static bool ud_open(struct rail *rail)
+{
     struct ud_queue *queue = malloc(sizeof *queue);
 
     if (!queue)
         return false;
-    *queue = (struct ud_queue){.owner.kind = OWNER_UD};
+    *queue = (struct ud_queue){.owner.kind = OWNER_UD, .is_broken = true};
     rail_set_connector_state(rail, queue);
-
-    struct ibv_qp_init_attr wanted = {
-        .qp_context = &queue->owner.mark,
-        .send_cq = adapter->cq,
-        .recv_cq = adapter->cq,
-        .cap = {adapter->ud_depth, adapter->ud_depth, 1, 1, 0},
-        .qp_type = IBV_QPT_UD,
-    };
-    queue->slots = region_allocate(adapter->transport, 2 * adapter->ud_depth * SLOT_SIZE,
-                                   IBV_ACCESS_LOCAL_WRITE, adapter);
-    if (!queue->slots ||
-        !(queue->qp = CREATE_RECLAIMING(adapter->transport, ibv_create_qp(adapter->pd, &wanted))))
-        return false;
-    rail_set_connector_number(rail, queue->qp->qp_num);
-    /* A port that is down may refuse. The tick tries again once the port is up. */
-    reset(rail);
-    return true;
+    if (port_problem(&rail->port) || make_ready(rail) == 0)
+        return true;
+    /* One refusal must not leave the whole job to TCP. */
+    errno = make_ready(rail);
+    /* When an adapter is opened again, what we know of its ports is old, and one may be down. */
+    return errno == 0 || rail->adapter->generation > 1;
 }
 
 static void ud_close(struct rail *rail)
@@ -112,25 +140,39 @@ static void ud_close(struct rail *rail)
 
     if (queue && queue->qp)
         qp_destroy(queue->qp);
+    if (queue && queue->own_cq)
+        ibv_destroy_cq(queue->own_cq);
     if (queue && queue->slots)
         region_close(rail->adapter->transport, queue->slots);
     free(queue);
     rail_set_connector_state(rail, NULL);
+    rail_set_connector_ready(rail, false);
     ah_cache_destroy_retired(rail);
+}
+
+static void poll_own_cq(struct rail *rail)
+{
+    struct adapter *adapter = rail->adapter;
+    struct ibv_wc wcs[POLL_BATCH];
+    int count = 1;
+
+    for (unsigned total = 0; count > 0 && total < 4 * adapter->sizes.ud_depth; total += count) {
+        if ((count = poll_cqes(queue_of(rail)->own_cq, wcs, POLL_BATCH)) < 0)
+            adapter_fail(adapter, "its completion queue cannot be polled");
+        for (int i = 0; i < count; i++)
+            ud_complete(adapter, &wcs[i]);
+    }
 }
 
 static void ud_tick(struct rail *rail)
 {
     struct ud_queue *queue = queue_of(rail);
 
-    if (queue->is_broken && rail_works(rail)) {
-        uint64_t now = transport_now(rail->adapter->transport);
-
-        if (now >= queue->reset_at) {
-            queue->reset_at = now + UD_RESET_INTERVAL;
-            reset(rail);
-        }
-    }
+    if (queue->own_cq)
+        poll_own_cq(rail);
+    if (queue->is_broken && !port_problem(&rail->port) &&
+        transport_now(rail->adapter->transport) >= queue->reset_at)
+        make_ready(rail);
     if (queue->posted == queue->completed)
         ah_cache_destroy_retired(rail);
 }
@@ -154,14 +196,14 @@ static bool ud_is_crowded(const struct rail *rail)
     const struct ud_queue *queue = queue_of(rail);
 
     return rail_works(rail) && !queue->is_broken &&
-           queue->posted - queue->completed > rail->adapter->ud_depth / 2;
+           queue->posted - queue->completed > rail->adapter->sizes.ud_depth / 2;
 }
 
 static void ud_send(struct endpoint *endpoint, const struct packet *packet, enum path_trust trust)
 {
     struct rail *rail = rail_at(endpoint->transport, packet->path.local_rail);
     struct ud_queue *queue = queue_of(rail);
-    unsigned depth = rail->adapter->ud_depth;
+    unsigned depth = rail->adapter->sizes.ud_depth;
 
     /* A packet that does not fit is repeated in a later round. */
     if (!rail_works(rail) || queue->is_broken || queue->posted - queue->completed == depth)

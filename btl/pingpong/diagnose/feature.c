@@ -1,7 +1,6 @@
 #include "btl/pingpong/diagnose/feature.h"
 
 #include "async/apm.h"
-#include "btl/transport.h"
 
 const struct feature_name *feature_name(enum feature feature)
 {
@@ -14,15 +13,7 @@ const struct feature_name *feature_name(enum feature feature)
     return &names[feature];
 }
 
-static enum presence places_in_order(struct ibv_context *context, const struct surveyed_port *port)
-{
-    int answer = port_places_in_order(context, port);
-
-    return answer < 0 ? PRESENCE_UNKNOWN : (enum presence)answer;
-}
-
-void features_find(struct ibv_context *context, const struct surveyed_port *port,
-                   enum presence found[FEATURE_COUNT])
+void features_find(const struct surveyed_port *port, enum presence found[FEATURE_COUNT])
 {
     const struct device_abilities *abilities = &port->abilities;
     unsigned flags = abilities->attributes.device_cap_flags;
@@ -31,8 +22,8 @@ void features_find(struct ibv_context *context, const struct surveyed_port *port
     found[FEATURE_INLINE] = was_probed ? abilities->max_inline > 0 : PRESENCE_UNKNOWN;
     found[FEATURE_SRQ] = was_probed ? abilities->has_srq : PRESENCE_UNKNOWN;
     found[FEATURE_ATOMICS] = abilities->attributes.atomic_cap != IBV_ATOMIC_NONE;
-    found[FEATURE_ORDERED] = context && port->verdict == PORT_USED && !port->port.is_iwarp
-                                 ? places_in_order(context, port)
+    found[FEATURE_ORDERED] = port->verdict == PORT_USED && abilities->places_in_order != PROOF_NONE
+                                 ? abilities->places_in_order == PROOF_YES
                                  : PRESENCE_UNKNOWN;
     found[FEATURE_APM] = apm_is_offered(&abilities->attributes, &port->port.attributes);
     found[FEATURE_XRC] = (flags & IBV_DEVICE_XRC) != 0;

@@ -21,7 +21,6 @@ struct feature_name {
 
 const struct feature_name *feature_name(enum feature feature);
 /* A feature that only a trial can show is unknown for a port that is not in use. */
-void features_find(struct ibv_context *context, const struct surveyed_port *port,
-                   enum presence found[FEATURE_COUNT]);
+void features_find(const struct surveyed_port *port, enum presence found[FEATURE_COUNT]);
 
 #endif

@@ -17,7 +17,8 @@ struct listed_gid {
 struct listed_port {
     const struct surveyed_port *surveyed;
     const char *use;
-    int numa_node;
+    const char *ring_obstacle; /* NULL if a job may use eager rings */
+    uint8_t traffic_class;
     enum presence features[FEATURE_COUNT];
     unsigned gid_count;
     struct listed_gid gids[UINT8_MAX + 1];
@@ -93,7 +94,10 @@ static void examine(struct listed_port *listed, const struct surveyed_port *port
     listed->surveyed = port;
     listed->use = uses[port->verdict];
     listed->gid_count = 0;
-    features_find(context, port, listed->features);
+    listed->ring_obstacle = device_ring_obstacle(
+        &port->abilities, port->abilities.places_in_order == PROOF_YES, config);
+    listed->traffic_class = port_traffic_class(&port->port, config, 0);
+    features_find(port, listed->features);
     if (!context)
         return;
     if (port->port.is_iwarp)
@@ -106,6 +110,19 @@ static void examine(struct listed_port *listed, const struct surveyed_port *port
 static const char *link_layer(const struct port *port)
 {
     return port->is_ethernet ? "Ethernet" : "InfiniBand";
+}
+
+static const struct {
+    const char *key, *text;
+} spare_words[] = {
+    [ROLE_MAIN] = {NULL, ""},
+    [ROLE_FAR_SPARE] = {"far", "; far from this process, so only a spare"},
+    [ROLE_SLOW_SPARE] = {"slow", "; much slower than another port, so only a spare"},
+};
+
+static bool is_roce(const struct port *port)
+{
+    return port->is_ethernet && !port->is_iwarp;
 }
 
 static void print_features(const struct listed_port *listed)
@@ -146,10 +163,16 @@ static void print_port(const struct listed_port *listed)
     if (!port->is_ethernet)
         printf("  Address:  LID %u, LMC %u, P_Key 0x%04x\n", port->attributes.lid,
                port->attributes.lmc, port->pkey);
-    if (listed->numa_node >= 0)
-        snprintf(node, sizeof node, "NUMA node %d", listed->numa_node);
-    printf("  Place:    %s%s\n", node,
-           surveyed->locality.is_near ? "" : "; far from this process, so only a spare");
+    if (is_roce(port))
+        printf("  Traffic:  class %u, which is DSCP %u\n", listed->traffic_class,
+               listed->traffic_class >> 2);
+    if (port->bond_members)
+        printf("  Bond:     %u links\n", port->bond_members);
+    if (surveyed->locality.numa_node >= 0)
+        snprintf(node, sizeof node, "NUMA node %d", surveyed->locality.numa_node);
+    printf("  Place:    %s%s\n", node, spare_words[surveyed->role].text);
+    if (surveyed->verdict == PORT_USED && listed->ring_obstacle)
+        print_folded(stdout, "  No rings: ", "%s", listed->ring_obstacle);
     print_features(listed);
 
     for (const struct listed_gid *gid = listed->gids; gid < listed->gids + listed->gid_count;
@@ -196,8 +219,13 @@ static void write_details(struct json *json, const struct listed_port *listed)
     json_integer_if(json, "lid", !port->is_ethernet, port->attributes.lid);
     json_integer_if(json, "lmc", !port->is_ethernet, port->attributes.lmc);
     json_integer_if(json, "pkey", !port->is_ethernet && port->has_pkey, port->pkey);
-    json_integer_if(json, "numa_node", listed->numa_node >= 0, listed->numa_node);
+    json_integer_if(json, "numa_node", surveyed->locality.numa_node >= 0,
+                    surveyed->locality.numa_node);
     json_boolean(json, "near", surveyed->locality.is_near);
+    json_string(json, "spare", spare_words[surveyed->role].key);
+    json_integer_if(json, "traffic_class", is_roce(port), listed->traffic_class);
+    json_integer(json, "bond_members", port->bond_members);
+    json_string(json, "no_rings", surveyed->verdict == PORT_USED ? listed->ring_obstacle : NULL);
     json_open(json, "features", '{');
     for (enum feature feature = 0; feature < FEATURE_COUNT; feature++) {
         if (listed->features[feature] == PRESENCE_UNKNOWN)
@@ -225,19 +253,11 @@ static void write_port(struct json *json, const struct listed_port *listed)
 static void list_surveyed(struct tool *tool)
 {
     const struct survey *survey = &tool->survey;
-    const char *devices[survey->count];
-    struct locality places[survey->count];
     struct listed_port listed;
-
-    /* The survey finds NUMA nodes only when it must choose among adapters, so find them here. */
-    for (unsigned i = 0; i < survey->count; i++)
-        devices[i] = survey->ports[i].device;
-    locality_find(survey->count, devices, places);
 
     report_enter(&tool->report, SECTION_PORTS);
     for (unsigned i = 0; i < survey->count; i++) {
         examine(&listed, &survey->ports[i], &tool->options.config);
-        listed.numa_node = places[i].numa_node;
         if (tool->report.is_json)
             write_port(&tool->report.json, &listed);
         else

@@ -74,7 +74,7 @@ static void on_failure(void *context, UNUSED struct endpoint *peer, const char *
     traffic_fail(context, CAUSE_DEVICE_ERROR, "%s", escaped);
 }
 
-/* Returns a survey of only the given rails. If none of them is near, all count as near. */
+/* Returns a survey of only the given rails. Which are spares is decided among them. */
 static struct survey choose_rails(const struct survey *all, uint32_t rails,
                                   struct surveyed_port ports[MAX_RAILS])
 {
@@ -83,8 +83,8 @@ static struct survey choose_rails(const struct survey *all, uint32_t rails,
     for (unsigned i = 0; i < all->rail_count; i++)
         if (rails >> i & 1)
             ports[chosen.count++] = all->ports[i];
-    for (unsigned i = chosen.count; i-- > 0;)
-        ports[i].locality.is_near |= !ports[0].locality.is_near;
+    if (chosen.count > 0)
+        survey_assign_roles(&chosen);
     chosen.rail_count = chosen.count;
     return chosen;
 }
@@ -127,7 +127,7 @@ static void check_pinned(struct traffic *traffic, const struct survey *survey)
         const struct surveyed_port *port = &survey->ports[i];
 
         wanted += survey_is_first_of_device(survey, i) && port->verdict == PORT_USED &&
-                  port->locality.is_near;
+                  port->role == ROLE_MAIN;
     }
     if (region_mr_count(traffic->region) >= wanted)
         return;

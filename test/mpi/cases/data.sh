@@ -13,7 +13,7 @@ test_case one-host --both-series --one-host --hosts 1 -- checks 4 collectives si
 test_case striping --adapters 2 -- striping
 test_case footprint --both-series --adapters 2 -- footprint
 test_case netpipe -- netpipe_integrity 5
-test_case hpcc -- hpcc_succeeds
+test_case hpcc --slow -- hpcc_succeeds
 allow_seconds 400 hpcc
 soak_case 900 over-4-gib -- checks 2 huge
 

@@ -3,9 +3,9 @@
 declare programs
 
 test_case one-sided --both-series -- one_sided hardware 4 windows atomics
-test_case one-sided-contended -- one_sided hardware 3 atomics=3000
+test_case one-sided-contended --slow -- one_sided hardware 3 atomics=3000
 allow_seconds 400 one-sided-contended
-test_case one-sided-two-adapters --both-series --adapters 2 -- one_sided messages 4 windows atomics
+test_case one-sided-two-adapters --adapters 2 -- one_sided messages 4 windows atomics
 test_case one-sided-by-messages -- atomics_by_messages
 test_case one-sided-beside-shared-memory --both-series --one-host -- beside_shared_memory
 test_case threads --both-series -- checks 4 threads

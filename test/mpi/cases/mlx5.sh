@@ -1,38 +1,78 @@
 # shellcheck shell=bash
 # The component on the real libibverbs and libmlx5, with the firmware's promise of order and without.
+declare programs lock_limit
 
 test_case mlx5-data --both-series --provider mlx5 -- \
     on_mlx5 rings checks 2 sizes flood=5000 datatypes
 test_case mlx5-data-no-rings --provider mlx5 --promise-order no -- \
     on_mlx5 no-rings checks 2 sizes flood=5000 datatypes
 
-# mlx5_cases rings|no-rings SEED OPTION...: as soak cases these stay out of the gate. The suite
-# softib-clients runs them, for `scripts/test --all`.
+# mlx5_cases rings|no-rings SEED OPTION...
 mlx5_cases() {
     local rings=$1 seed=$2 mlx5=(--provider mlx5 "${@:3}")
-    soak_case 150 "mlx5-memory-$rings" "${mlx5[@]}" -- \
+    test_case "mlx5-memory-$rings" --slow "${mlx5[@]}" -- \
         on_mlx5 "$rings" checks 4 collectives read-only remap fork
-    soak_case 150 "mlx5-one-sided-$rings" "${mlx5[@]}" -- \
+    test_case "mlx5-one-sided-$rings" --slow "${mlx5[@]}" -- \
         on_mlx5 "$rings" one_sided hardware 4 windows atomics=20
-    soak_case 150 "mlx5-threads-$rings" "${mlx5[@]}" -- on_mlx5 "$rings" checks 4 threads=5
-    soak_case 150 "mlx5-roce-$rings" "${mlx5[@]}" --profile roce -- \
+    test_case "mlx5-threads-$rings" --slow "${mlx5[@]}" -- on_mlx5 "$rings" checks 4 threads=5
+    test_case "mlx5-roce-$rings" --slow "${mlx5[@]}" --profile roce -- \
         on_mlx5 "$rings" checks 2 sizes flood=5000
-    soak_case 150 "mlx5-apm-$rings" "${mlx5[@]}" --ports 2 -- \
+    test_case "mlx5-apm-$rings" --slow "${mlx5[@]}" --ports 2 -- \
         on_mlx5 "$rings" flaps 2 flap_port --messages
-    soak_case 150 "mlx5-chaos-$rings" --bare -- \
+    test_case "mlx5-chaos-$rings" --slow --bare -- \
         chaos_traffic 6 "${mlx5[*]} --adapters 2 --chaos $seed --chaos-rate 5"
 }
 mlx5_cases rings 31
 mlx5_cases no-rings 32 --promise-order no
 
 # XRC never has rings.
-soak_case 150 mlx5-xrc-data --provider mlx5 -- on_mlx5 no-rings over_xrc xrc_data
-soak_case 150 mlx5-xrc-one-sided --provider mlx5 -- on_mlx5 no-rings over_xrc xrc_one_sided
+test_case mlx5-xrc-data --slow --provider mlx5 -- on_mlx5 no-rings over_xrc xrc_data
+test_case mlx5-xrc-one-sided --slow --provider mlx5 -- on_mlx5 no-rings over_xrc xrc_one_sided
+test_case mlx5-xrc-handles --slow --provider mlx5 -- on_mlx5 no-rings over_xrc shared_xrc_handles
+
+test_case mlx5-queue-sizes --provider mlx5 -- on_mlx5 rings queue_sizes
+test_case mlx5-150-peers --slow --one-host --provider mlx5 -- many_peers_under_8_mib 150
+allow_seconds 600 mlx5-150-peers
+
+# libmlx5 would crash on the handles that ranks open on a neighbour's receive QP.
+shared_xrc_handles() {
+    start_traffic 8 --messages
+    expect_progress
+    expect "the handles on XRC receive QPs, of which there are 8" "$(fabric_count xrc_handles)" -gt 8
+    stop_traffic
+    expect "the objects that were left open" "$(fabric_count orphans)" -eq 0
+}
+
+# Each stripe QP is a QP like any other, so two jobs that differ in their number show what one takes.
+queue_sizes() {
+    local qps bytes=()
+    for qps in 0 4; do
+        OMPI_MCA_btl_verbs_stripe_qps=$qps start_traffic 2 --messages
+        expect_progress
+        await "the QPs" while_job_runs fabric_reaches qps $((2 * (2 + qps)))
+        bytes+=("$(fabric_count queue_bytes)")
+        stop_traffic
+    done
+    figure "a rank with one peer has $((bytes[0] / 2048)) KiB of queues"
+    expect "the KiB of one QP" $(((bytes[1] - bytes[0]) / 8 / 1024)) -eq 32
+}
+
+many_peers_under_8_mib() {
+    # shellcheck disable=SC2034
+    local job_seconds=500
+    any_job $(($1 + 1)) "$lock_limit" 8192 8192 "$programs/mpi-check" backlog=20
+    expect_carried
+    expect_quiet
+    expect "the most connections of a rank" "$(counters connections | sort -n | tail -n 1)" -ge "$1"
+    expect_total copied -eq 0
+    figure "rank 0 registered at most $(($(grep ' rank=0 ' err | grep -o 'pinned_peak=[0-9]*' |
+        cut -d= -f2) / 1024)) KiB"
+}
 
 # on_mlx5 rings|no-rings FUNCTION ARGUMENT...
 on_mlx5() {
     "${@:2}"
-    expect_used bytes_mlx5_0:1
+    expect_used bytes_mlx5_0:1 inline
     expect "the number of doorbells" "$(fabric_count doorbells)" -gt 0
     if [ "$1" = rings ]; then
         expect_used ring_sends

@@ -5,15 +5,18 @@ declare top programs
 # meson lists the cases before softib is built, so the names come from softib's source.
 profiles=$(sed -En 's/^ *\{"([a-z0-9-]+)", .*/\1/p' "$top/test/softib/model/profile.c")
 for profile in $profiles; do
-    test_case "profile-$profile" --profile "$profile" -- under_profile "$profile"
+    # The transport's unit tests meet every profile in the gate too.
+    marks=(--slow)
+    [[ ! $profile =~ ^(modern|roce|no-srq)$ ]] || marks=()
+    test_case "profile-$profile" "${marks[@]}" --profile "$profile" -- under_profile "$profile"
 done
 test_case profiles-are-all-run --bare -- every_profile_has_a_case
 test_case fabric-differing-mtu -- differing_mtu
 test_case fabric-separate-subnets --adapters 2 -- crossed_subnets
 test_case fabric-partition -- partition
 test_case fabric-bad-datagrams --hosts 4 -- bad_datagrams
-test_case fabric-64-ranks --hosts 16 -- checks 64 collectives=100
-test_case failing-registration --both-series -- each_call_fails ibv_reg_mr
+test_case fabric-64-ranks --slow --hosts 16 -- checks 64 collectives=100
+test_case failing-registration --slow -- each_call_fails ibv_reg_mr
 test_case failing-queue-pair -- each_call_fails ibv_create_qp
 
 every_profile_has_a_case() {

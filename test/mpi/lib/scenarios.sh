@@ -96,7 +96,7 @@ dying_peer() {
 # events_in_progress COMMAND...: each command raises a device event on rank 0's host.
 events_in_progress() {
     local cause
-    start_job 2 "$programs/mpi-check" backlog "events=$#"
+    start_job 2 "$programs/mpi-check" "events=$#"
     for cause; do
         await "rank 0 to leave MPI" while_job_runs test -e listening
         rm listening

@@ -119,25 +119,37 @@ void check_events(long events)
 
 enum { BACKLOG_SIZE = 256 }; /* small enough that only the window holds the sender back */
 
-/* Messages pile up at a rank that is away, until its shared receive queue reports its limit. */
+static void pile_up(long messages)
+{
+    char *buffers = allocate(messages * BACKLOG_SIZE);
+    MPI_Request *requests = allocate_requests(messages);
+
+    for (long i = 0; i < messages; i++) {
+        fill(buffers + i * BACKLOG_SIZE, BACKLOG_SIZE, seed_of(rank, 0, i));
+        MPI_Isend(buffers + i * BACKLOG_SIZE, BACKLOG_SIZE, MPI_BYTE, 0, CHECKED_TAG,
+                  MPI_COMM_WORLD, &requests[i]);
+    }
+    MPI_Waitall((int)messages, requests, MPI_STATUSES_IGNORE);
+    free(requests);
+    free(buffers);
+}
+
+/* Rank 0 talks with each other rank, and then computes while their messages pile up. */
 void check_backlog(long messages)
 {
-    int peer = partner();
-
-    converse(peer, rank < peer, 0, MPI_COMM_WORLD);
-    if (rank < peer) {
-        await_flag("away");
-        for (long i = 0; i < messages; i++)
-            send_checked(BACKLOG_SIZE, seed_of(rank, peer, i), peer, MPI_COMM_WORLD);
+    for (int peer = 1; peer < ranks; peer++)
+        if (rank == 0 || rank == peer)
+            converse(rank == 0 ? peer : 0, rank == 0, 0, MPI_COMM_WORLD);
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank > 0) {
+        usleep(EVENT_SETTLE_MS * MILLISECOND);
+        pile_up(messages);
         return;
     }
-    unsigned long long before = read_counter("events");
-
-    raise_flag("away");
     sleep(INCAST_SLEEP_SECONDS);
-    for (long i = 0; i < messages; i++)
-        receive_checked(BACKLOG_SIZE, seed_of(peer, rank, i), peer, MPI_COMM_WORLD);
-    await_more_events(before);
+    for (int peer = 1; peer < ranks; peer++)
+        for (long i = 0; i < messages; i++)
+            receive_checked(BACKLOG_SIZE, seed_of(peer, 0, i), peer, MPI_COMM_WORLD);
 }
 
 /* Each rank's last act is a send, so it reaches MPI_Finalize with that unacknowledged. */

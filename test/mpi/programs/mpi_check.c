@@ -21,7 +21,7 @@ static const struct check checks[] = {
     {"late-receiver", check_late_receiver, 5, "a peer is AMOUNT seconds late; name it first"},
     {"absent-sender", check_absent_sender, 150, "bursts up to AMOUNT arrive with no sender in MPI"},
     {"events", check_events, 1, "AMOUNT device events, caused from outside, wait for progress"},
-    {"backlog", check_backlog, 200, "AMOUNT messages to a sleeper raise an event; name it first"},
+    {"backlog", check_backlog, 200, "AMOUNT messages from each connected rank to a sleeper"},
     {"staggered-exit", check_staggered_exit, 100, "exits up to AMOUNT ms apart; name it last"},
     {"collectives", check_collectives, 40000, "collectives of up to AMOUNT elements"},
     {"read-only", check_read_only, MIB, "read-only send buffers of up to AMOUNT bytes"},

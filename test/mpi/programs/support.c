@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { CHECKED_TAG = 7, FLAG_PATIENCE_MS = 400000, FLAG_POLL_MS = 5 };
+enum { FLAG_PATIENCE_MS = 400000, FLAG_POLL_MS = 5 };
 
 int rank, ranks;
 

@@ -39,6 +39,8 @@ bool matches(const void *buffer, size_t size, uint64_t seed);
 void verify(const void *buffer, size_t size, uint64_t seed, const char *what);
 void verify_count(const MPI_Status *status, size_t size);
 
+enum { CHECKED_TAG = 7 };
+
 /* Blocking, for the message that `seed` names; the receiver checks its length and content. */
 void send_checked(size_t size, uint64_t seed, int receiver, MPI_Comm comm);
 void receive_checked(size_t size, uint64_t seed, int sender, MPI_Comm comm);

@@ -1,28 +1,15 @@
-/* The state transitions of a QP. Functions of type int return 0 or an errno. */
-#ifndef BTL_DEVICE_QP_H
-#define BTL_DEVICE_QP_H
+/* Creating a QP, and its state transitions. Functions of type int return 0 or an errno. */
+#ifndef COMMON_QP_H
+#define COMMON_QP_H
 
 #include <infiniband/verbs.h>
-
-#include "async/device.h"
+#include <stdbool.h>
 
 enum {
     RETRY_COUNT = 6, /* Soft-RoCE takes 7 to mean for ever, and would hide a dead path */
     /* Retry RNR for ever: the peer posts receives only while it is inside MPI. */
     RNR_RETRY_FOR_EVER = 7,
     PSN_MASK = 0xffffff,
-};
-
-/* What a QP's async events lead back to. It lies inside the structure that `kind` names. */
-struct qp_owner {
-    struct async_qp mark;
-    enum {
-        OWNER_SEND_QUEUE,
-        OWNER_XRC_RECV,
-        OWNER_UD,
-        OWNER_ATOMIC_REQUESTER,
-        OWNER_ATOMIC_RESPONDER
-    } kind;
 };
 
 /* What RTR and RTS need. */
@@ -32,6 +19,15 @@ struct qp_connect_attr {
     uint8_t mtu, reads_out, reads_in, timeout, min_rnr_timer;
 };
 
+/*
+ * A reliable QP for sends, RDMA writes and RDMA reads. Returns NULL with errno set. Unless the
+ * operations are named, mlx5 keeps room for a memory window in each WQE, which doubles the queue.
+ */
+struct ibv_qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr_ex *wanted,
+                         bool names_operations);
+
+/* Takes a UD QP from RESET to RTS. */
+int qp_start_ud(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, uint32_t qkey);
 /* These two are for reliable QPs. */
 int qp_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool allow_atomics);
 /* On RoCE this resolves the neighbour, which blocks for a second if the neighbour is dead. */

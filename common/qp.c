@@ -1,4 +1,28 @@
-#include "btl/device/qp.h"
+#include "common/qp.h"
+
+struct ibv_qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr_ex *wanted,
+                         bool names_operations)
+{
+    wanted->pd = pd;
+    wanted->comp_mask =
+        IBV_QP_INIT_ATTR_PD | (names_operations ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0);
+    wanted->send_ops_flags =
+        IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
+    return ibv_create_qp_ex(pd->context, wanted);
+}
+
+int qp_start_ud(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, uint32_t qkey)
+{
+    struct ibv_qp_attr initial = {
+        .qp_state = IBV_QPS_INIT, .pkey_index = pkey_index, .port_num = port, .qkey = qkey};
+    struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS};
+    int error =
+        ibv_modify_qp(qp, &initial, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+
+    if (!error)
+        error = qp_enter(qp, IBV_QPS_RTR);
+    return error ? error : ibv_modify_qp(qp, &sending, IBV_QP_STATE | IBV_QP_SQ_PSN);
+}
 
 int qp_init(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, bool allow_atomics)
 {
