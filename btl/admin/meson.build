@@ -7,7 +7,7 @@ foreach level : get_option('bindir').split('/')
   admin_prefix_from_bindir = admin_prefix_from_bindir / '..'
 endforeach
 
-foreach command : ['status']
+foreach command : ['status', 'sweep']
   name = 'btl-verbs-' + command
   both = {'COMMAND': command, 'VERSION': meson.project_version()}
   configure_file(

@@ -5,6 +5,10 @@
  *   narrow                  each adapter's second port has one lane in place of four
  *   no-rdma-cm              /dev/infiniband/rdma_cm is missing
  *   send, put, get, atomic  that operation moves wrong data, and reports no error
+ *   hang                    the process never returns from its first long request
+ *
+ * With PINGPONG_FAULT_HOST, only that host has the fault. PINGPONG_SLOW_LID slows the long puts and
+ * gets that leave from that port, or go to it.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -13,19 +17,38 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Shorter requests are the transport's and the tool's own business. */
 enum { DAMAGED_FROM = 1024, DAMAGED_BYTE = 700 };
-enum { WIDTH_1X = 1 };
+enum { WIDTH_1X = 1, LONG_TRANSFER = 1 << 20, SLOW_TRANSFER_US = 200000 };
 
 static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 static int (*real_query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *, size_t);
 
 static bool fault_is(const char *name)
 {
-    const char *fault = getenv("PINGPONG_FAULT");
+    const char *fault = getenv("PINGPONG_FAULT"), *host = getenv("PINGPONG_FAULT_HOST");
+    const char *own_host = getenv("SOFTIB_HOST");
 
-    return fault && strcmp(fault, name) == 0;
+    return fault && strcmp(fault, name) == 0 &&
+           (!host || (own_host && strcmp(host, own_host) == 0));
+}
+
+static bool crosses_slow_port(struct ibv_qp *qp)
+{
+    const char *slow = getenv("PINGPONG_SLOW_LID");
+    struct ibv_port_attr port = {0};
+    struct ibv_qp_init_attr init;
+    struct ibv_qp_attr attributes;
+    __typeof__(ibv_query_qp) *query_qp = slow ? dlsym(RTLD_NEXT, "ibv_query_qp") : NULL;
+
+    if (!query_qp || query_qp(qp, &attributes, IBV_QP_AV, &init) != 0)
+        return false;
+    real_query_port(qp->context, attributes.ah_attr.port_num, &port, sizeof port);
+
+    long lid = strtol(slow, NULL, 10);
+    return port.lid == lid || attributes.ah_attr.dlid == lid;
 }
 
 static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attributes,
@@ -47,6 +70,10 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
     bool is_long = request->num_sge && request->sg_list->length >= DAMAGED_FROM;
     enum ibv_wr_opcode opcode = request->opcode;
 
+    while (is_long && fault_is("hang"))
+        pause();
+    if (is_long && request->sg_list->length >= LONG_TRANSFER && crosses_slow_port(qp))
+        usleep(SLOW_TRANSFER_US);
     if (is_long && ((opcode == IBV_WR_SEND && fault_is("send")) ||
                     (opcode == IBV_WR_RDMA_WRITE && fault_is("put"))))
         ((char *)(uintptr_t)request->sg_list->addr)[DAMAGED_BYTE] ^= 1;
