@@ -56,7 +56,7 @@ struct transport_client {
 };
 
 struct transport_options {
-    uint64_t name;         /* unique among peers; messages call its low 32 bits the rank */
+    uint64_t name;         /* unique among peers: the job above 32 bits of rank */
     const char *host_name; /* for messages */
     unsigned peer_count;   /* expected, to size the CQs; more may come */
     unsigned ranks_on_host;

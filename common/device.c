@@ -72,6 +72,20 @@ static bool probe_rc(const struct probe *probe)
     return true;
 }
 
+/* The later states need a path, and one to itself can fail where those to peers would work. */
+static bool can_init_rc_qp(const struct probe *probe)
+{
+    struct ibv_qp *qp = create_qp(probe, IBV_QPT_RC, &(uint32_t){0});
+
+    if (!qp)
+        return false;
+
+    int error = qp_init(qp, probe->port->number, probe->port->pkey_index, false);
+    ibv_destroy_qp(qp);
+    errno = error;
+    return !error;
+}
+
 /* Azure's MANA grants any inline size, and ignores IBV_SEND_INLINE. */
 static void probe_loopback(const struct probe *probe)
 {
@@ -136,6 +150,8 @@ static const char *probe_queues(const struct probe *probe)
     if (!probe_rc(probe))
         return "create a reliable queue pair";
     probe_loopback(probe);
+    if (probe->port && abilities->places_in_order == PROOF_NONE && !can_init_rc_qp(probe))
+        return "initialise a reliable queue pair";
 
     /* Without strict ordering, neither a ring's last byte nor an atomic says what has arrived. */
     abilities->is_relaxed_only =

@@ -1,3 +1,9 @@
+has_active_speed_ex = meson.get_compiler('c').has_member(
+  'struct ibv_port_attr',
+  'active_speed_ex',
+  prefix: '#include <infiniband/verbs.h>',
+  dependencies: ibverbs,
+)
 common_library = static_library(
   'common',
   files(
@@ -16,6 +22,7 @@ common_library = static_library(
     'qp.c',
     'survey.c',
   ),
+  c_args: has_active_speed_ex ? '-DHAVE_ACTIVE_SPEED_EX' : [],
   include_directories: top_include,
   implicit_include_directories: false, # or assert.h would hide the C library's
   dependencies: [ibverbs, rdmacm, hwloc, threads],

@@ -19,10 +19,17 @@ static uint32_t megabits_of(const struct ibv_port_attr *attributes)
 {
     /* Both fields have one bit set, and these are indexed by its position. */
     static const uint32_t lanes[] = {1, 4, 8, 12, 2};
-    static const uint32_t lane_megabits[] = {2000, 4000, 8000, 10000, 14000, 25000, 50000, 100000};
+    static const uint32_t lane_megabits[] = {2000,  4000,  8000,   10000, 14000,
+                                             25000, 50000, 100000, 200000};
     unsigned width = ffs(attributes->active_width), speed = ffs(attributes->active_speed);
 
-    if (width == 0 || width > ARRAY_LENGTH(lanes) || speed == 0)
+#ifdef HAVE_ACTIVE_SPEED_EX
+    /* The older field ends at NDR. */
+    if (attributes->active_speed_ex)
+        speed = ffs((int)attributes->active_speed_ex);
+#endif
+    if (width == 0 || width > ARRAY_LENGTH(lanes) || speed == 0 ||
+        speed > ARRAY_LENGTH(lane_megabits))
         return UNKNOWN_MEGABITS;
     return lanes[width - 1] * lane_megabits[speed - 1];
 }

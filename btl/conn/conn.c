@@ -184,6 +184,17 @@ int conn_reconnect(struct conn *conn, const struct conn_params *peer)
     return error;
 }
 
+/* Atomics take the first connection that will do, and a further lane can be dead unnoticed. */
+static void insert_ready(struct conn_set *set, struct conn *conn)
+{
+    struct conn **place = &SLIST_FIRST(&set->ready);
+
+    while (conn->lane > 0 && *place)
+        place = &SLIST_NEXT(*place, ready_entry);
+    SLIST_NEXT(conn, ready_entry) = *place;
+    *place = conn;
+}
+
 void conn_set_ready(struct conn *conn, uint64_t held_until)
 {
     struct transport *transport = conn->adapter->transport;
@@ -193,7 +204,7 @@ void conn_set_ready(struct conn *conn, uint64_t held_until)
     ASSERT(conn->state == CONN_ACCEPTED);
     conn->state = CONN_READY;
     conn->held_until = held_until;
-    SLIST_INSERT_HEAD(&set->ready, conn, ready_entry);
+    insert_ready(set, conn);
     set->was_connected = true;
     table->has_used_rc |= conn->type == &rc_conn_type;
     table->has_used_xrc |= conn->type == &xrc_conn_type;

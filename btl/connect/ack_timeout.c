@@ -23,9 +23,13 @@ uint8_t ack_timeout_choose(struct endpoint *endpoint, struct rail_pair *pair)
 
     if (now - spurious->last_at > FAULT_MEMORY)
         spurious->count = 0;
-    if (pair->timed_out_at && now - pair->timed_out_at < SPURIOUS_TIMEOUT_WINDOW) {
+    /* Lanes time out together, and that counts once. */
+    bool is_counted = spurious->count > 0 && pair->path.lane != spurious->last_lane &&
+                      pair->timed_out_at < spurious->last_at + SPURIOUS_TIMEOUT_WINDOW;
+    if (pair->timed_out_at && now - pair->timed_out_at < SPURIOUS_TIMEOUT_WINDOW && !is_counted) {
         spurious->count++;
         spurious->last_at = now;
+        spurious->last_lane = pair->path.lane;
     }
     pair->timed_out_at = 0;
     if (timeout > 0)

@@ -7,6 +7,7 @@
 /* An endpoint's part: timeouts on paths that then answered at once. */
 struct spurious_timeouts {
     unsigned count;
+    uint8_t last_lane;
     uint64_t last_at;
 };
 

@@ -9,5 +9,7 @@
 
 /* Asks for the lanes that the ready connections lack. Returns whether any is still missing. */
 bool lanes_seek(struct endpoint *endpoint);
+/* The connection has timed out. Idle ones on its path should find out together, and not in turn. */
+void lanes_probe_beside(const struct conn *conn);
 
 #endif

@@ -3,6 +3,7 @@
 #include "btl/conn/xrc_recv.h"
 #include "btl/connect/ack_timeout.h"
 #include "btl/connect/apm.h"
+#include "btl/connect/lanes.h"
 #include "btl/connect/outage.h"
 #include "btl/connect/path_search.h"
 #include "btl/message/disconnect.h"
@@ -31,8 +32,8 @@ static struct conn *best_conn(const struct endpoint *endpoint)
         if (!rail_pair_is_ready(pair))
             continue;
 
-        uint64_t score =
-            (uint64_t)!conn_is_held(pair->conn) << 63 | path_score(endpoint, &pair->path);
+        uint64_t score = (uint64_t)!conn_is_held(pair->conn) << 63 |
+                         (uint64_t)(pair->path.lane == 0) << 62 | path_score(endpoint, &pair->path);
         if (!best || score > best_score) {
             best = pair->conn;
             best_score = score;
@@ -125,6 +126,8 @@ void repair_lose_conn(struct rail_pair *pair)
     if (is_fault)
         count_repair(pair);
     ack_timeout_note_lost(pair);
+    if (conn->timed_out_at)
+        lanes_probe_beside(conn);
     close_conn(pair);
     if (primary_conn_of(endpoint) == conn)
         choose_primary_conn(endpoint);

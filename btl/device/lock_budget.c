@@ -38,15 +38,22 @@ static uint64_t reserve_share(const struct transport *transport)
     return MIN(transport->memlock_limit / RESERVE_SHARE, (uint64_t)LARGEST_RESERVE);
 }
 
-/* For the QPs of later connections, and for a failover to each adapter that is not yet in use. */
+/*
+ * For the QPs of later connections, for send buffers of peers that hold none, and for a failover to
+ * each adapter that is not yet in use.
+ */
 static uint64_t reserve_for_connections(const struct transport *transport)
 {
     uint64_t peers = MAX(transport->peer_count, (unsigned)FEWEST_PEERS);
     uint64_t bytes = MIN(peers * MIDDLE_SEND_DEPTH * SEND_WQE_SIZE, reserve_share(transport));
 
-    FOR_EACH_ADAPTER (adapter, transport)
-        if (adapter->state != ADAPTER_STARTED && adapter_has_worked(adapter))
+    FOR_EACH_ADAPTER (adapter, transport) {
+        if (adapter->state == ADAPTER_STARTED)
+            bytes +=
+                (uint64_t)devices_of(transport)->large_buffers.chunk_buffers * LARGE_BUFFER_SIZE;
+        else if (adapter_has_worked(adapter))
             bytes += adapter_start_bytes(adapter);
+    }
     return bytes;
 }
 

@@ -117,6 +117,11 @@ bool buffer_pools_start(struct adapter *adapter)
            pool_start(&devices_of(adapter->transport)->large_buffers, adapter);
 }
 
+/*
+ * Where the lock budget stops the pool, its ceiling comes down, so that one peer cannot hold all of
+ * it. Beyond the ceiling the pool grows for peers that hold none, and the budget keeps room for
+ * that.
+ */
 struct send_buffer *buffer_get_grown(struct transport *transport, struct buffer_pool *pool)
 {
     uint64_t bytes = 0;
@@ -124,9 +129,12 @@ struct send_buffer *buffer_get_grown(struct transport *transport, struct buffer_
     FOR_EACH_ADAPTER (adapter, transport) {
         if (adapter->state != ADAPTER_STARTED)
             continue;
-        bytes += (uint64_t)pool->chunk_buffers * pool->buffer_size;
-        if (!lock_budget_fit_buffers(adapter, bytes))
+        if (pool->in_use < pool->ceiling)
+            bytes += (uint64_t)pool->chunk_buffers * pool->buffer_size;
+        if (!lock_budget_fit_buffers(adapter, bytes)) {
+            pool->ceiling = MIN(pool->ceiling, MAX(pool->in_use, pool->chunk_buffers));
             return NULL;
+        }
     }
     return grow(transport, pool) ? buffer_take(pool) : NULL;
 }

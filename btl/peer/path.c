@@ -123,8 +123,7 @@ uint64_t path_score(const struct endpoint *endpoint, const struct path *path)
     /* Sites cable the same port of every host to the same switch. */
     score = score << 1 | (path->local_rail == path->remote_rail);
     score = score << 5 | (2 * MAX_RAILS - path->local_rail - path->remote_rail);
-    score = score << 2 | (WIRE_MAX_LID_OFFSET - path->lid_offset);
-    return score << 1 | (path->lane == 0);
+    return score << 2 | (WIRE_MAX_LID_OFFSET - path->lid_offset);
 }
 
 const char *path_drawback(const struct endpoint *endpoint, const struct path *path,

@@ -49,31 +49,37 @@ size_t peer_table_fini(struct peer_table *table)
     return pool_fini(&table->pool);
 }
 
-/* Subnets that keep the default prefix differ only in their SM. A virtual port may not know it. */
-static bool is_one_subnet(struct subnet_id one, struct subnet_id other)
+/*
+ * Subnets that keep the default prefix differ only in their SM. A virtual port may not know the SM,
+ * and another job may have started after a standby SM took over.
+ */
+static bool is_one_subnet(struct subnet_id one, struct subnet_id other, bool is_one_job)
 {
     return one.prefix_hash && one.prefix_hash == other.prefix_hash &&
-           (one.sm_lid == other.sm_lid || !one.sm_lid || !other.sm_lid);
+           (one.sm_lid == other.sm_lid || !one.sm_lid || !other.sm_lid || !is_one_job);
 }
 
-static bool share_a_subnet(const struct address *own, const struct address *peer)
+static bool share_a_subnet(const struct address *own, const struct address *peer, bool is_one_job)
 {
     for (unsigned i = 0; i < own->rail_count; i++)
         for (unsigned j = 0; j < peer->rail_count; j++)
-            if (is_one_subnet(own->rails[i].subnet, peer->rails[j].subnet))
+            if (is_one_subnet(own->rails[i].subnet, peer->rails[j].subnet, is_one_job))
                 return true;
     return false;
 }
 
 /* Both ends must come to the same answer, so this reads only what they had at the start. */
-static const char *why_unreachable(const struct address *own, const struct address *peer)
+static const char *why_unreachable(const struct transport *transport, uint64_t name,
+                                   const struct address *peer)
 {
+    const struct address *own = devices_of(transport)->address;
     uint16_t kinds = own->gid_kinds & peer->gid_kinds;
 
     if (!kinds)
         return "it has no kind of address or way to connect in common with us";
     /* With rdma_cm, the subnet manager gives the path, which may lead through a router. */
-    if (kinds == 1u << GID_INFINIBAND && !share_a_subnet(own, peer))
+    if (kinds == 1u << GID_INFINIBAND &&
+        !share_a_subnet(own, peer, name >> 32 == transport->name >> 32))
         return "it is in another InfiniBand subnet";
     return NULL;
 }
@@ -85,7 +91,7 @@ struct address *peer_resolve(struct transport *transport, uint64_t name)
                         ? transport_address(transport, bytes)
                         : transport->client.resolve(transport->client.context, name, bytes);
     struct address *address = wire_decode_address(bytes, length);
-    const char *reason = address ? why_unreachable(devices_of(transport)->address, address)
+    const char *reason = address ? why_unreachable(transport, name, address)
                                  : "we have no address of it, or not yet";
 
     if (!reason)

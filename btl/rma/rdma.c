@@ -101,10 +101,21 @@ struct stripe {
     unsigned count, penalty;
 };
 
+/* The usable connections on the same path that were opened for large transfers. */
+static unsigned count_lanes(const struct conn *conn)
+{
+    const struct conn *each;
+    unsigned count = 0;
+
+    SLIST_FOREACH (each, &conn_set_of(conn->endpoint)->ready, ready_entry)
+        count += each->lane > 0 && conn_is_usable(each) && path_equal(&each->path, &conn->path);
+    return count;
+}
+
 /* A path's lanes share its speed. */
 static uint64_t speed_of(const struct conn *conn)
 {
-    uint32_t sharers = conn->lane ? MAX(path_stripe_qps(conn->endpoint, &conn->path), 1) : 1;
+    uint32_t sharers = conn->lane ? MAX(count_lanes(conn), 1) : 1;
 
     return MAX(path_speed(conn->endpoint, &conn->path) / sharers, 1);
 }
@@ -125,8 +136,7 @@ static bool is_less_loaded(const struct conn *conn, const struct conn *other)
  */
 static unsigned penalty_of(const struct conn *conn, const struct transfer *transfer)
 {
-    bool wants_lane =
-        transfer->length >= STRIPE_FROM && path_stripe_qps(conn->endpoint, &conn->path) > 0;
+    bool wants_lane = transfer->length >= STRIPE_FROM && count_lanes(conn) > 0;
 
     return 8 * conn_is_held(conn) + 2 * path_role(conn->endpoint, &conn->path) +
            (wants_lane != (conn->lane > 0));

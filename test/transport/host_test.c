@@ -267,6 +267,40 @@ static void stripe_qps_follow_the_speed_and_the_setting(void **state UNUSED)
     }
 }
 
+static void start_with_lanes(struct softib_config fabric, uint32_t stripe_qps)
+{
+    simulation_create(fabric);
+    nodes[0].config.stripe_qps = stripe_qps;
+    simulation_start();
+    simulation_get(MIB);
+    simulation_run_for(SECOND);
+}
+
+static void a_silent_path_costs_one_timeout_however_many_lanes_it_has(void **state UNUSED)
+{
+    start_with_lanes((struct softib_config){.adapters = 2}, 4);
+    softib_set_cable(port_at(0, 0, 1), SOFTIB_CUT_BOTH);
+    assert_in_range(simulation_exchange(), 0, 1200 * MILLISECOND);
+    simulation_run_for(1200 * MILLISECOND);
+    assert_int_equal(rail_at(nodes[0].transport, 0)->connections, 0);
+    simulation_end();
+}
+
+static void lanes_that_time_out_together_count_as_one_congestion(void **state UNUSED)
+{
+    start_with_lanes((struct softib_config){.profile = "roce"}, MAX_STRIPE_QPS);
+
+    struct conn *conn;
+    SLIST_FOREACH (conn, &conn_set_of(node_endpoint(&nodes[0], 1))->ready, ready_entry)
+        conn_complete_error(conn, IBV_WC_RETRY_EXC_ERR);
+    simulation_wake();
+    simulation_run_for(SECOND);
+    assert_int_equal(rail_at(nodes[0].transport, 0)->connections, 1 + MAX_STRIPE_QPS);
+    SLIST_FOREACH (conn, &conn_set_of(node_endpoint(&nodes[0], 1))->ready, ready_entry)
+        assert_int_equal(conn->timeout, nodes[0].config.timeout);
+    simulation_end();
+}
+
 static void expect_traffic_class(const char *profile, uint32_t setting, uint8_t expected)
 {
     struct ibv_qp_init_attr unused;
@@ -313,6 +347,8 @@ int main(void)
         HOST_TEST(nearness_decides_only_between_rails_of_about_one_speed),
         HOST_TEST(large_transfers_fill_a_bond),
         HOST_TEST(stripe_qps_follow_the_speed_and_the_setting),
+        HOST_TEST(a_silent_path_costs_one_timeout_however_many_lanes_it_has),
+        HOST_TEST(lanes_that_time_out_together_count_as_one_congestion),
         HOST_TEST(the_traffic_class_is_the_users_or_else_the_sites),
     };
 

@@ -98,6 +98,27 @@ static void more_senders_than_the_srq_serves_only_wait(void **state UNUSED)
     simulation_end();
 }
 
+static void a_sleeper_cannot_take_the_last_send_buffers(void **state UNUSED)
+{
+    struct memory windows[64];
+
+    start_without_rings("modern", 3, 8 * MIB);
+    for (size_t i = 0; i < ARRAY_LENGTH(windows); i++)
+        windows[i] = memory_open(&nodes[0], 128 * KIB);
+    /* As if QPs had since taken what the windows left for buffers. */
+    devices_of(nodes[0].transport)->lock_budget.qp_bytes[0] += MIB;
+    nodes[1].is_asleep = nodes[2].is_asleep = true;
+    for (int i = 0; i < 300; i++)
+        node_send(&nodes[0], 1 + i / 100, LARGE_PAYLOAD);
+    RUN_UNTIL(nodes[3].received[0] == nodes[0].sent[3], SECOND);
+    assert_in_range(devices_of(nodes[0].transport)->large_buffers.ceiling, 16, 32);
+    nodes[1].is_asleep = nodes[2].is_asleep = false;
+    simulation_deliver(SECOND);
+    for (size_t i = 0; i < ARRAY_LENGTH(windows); i++)
+        memory_close(&nodes[0], &windows[i]);
+    simulation_end();
+}
+
 /* The receiver has had none, some or all of the messages when the fast adapter's port fails. */
 static void a_replay_keeps_within_a_weaker_adapters_window(void **state UNUSED)
 {
@@ -124,6 +145,7 @@ int main(void)
         cmocka_unit_test(bursts_meet_no_rnr),
         cmocka_unit_test(a_read_does_not_wait_behind_sends),
         cmocka_unit_test(more_senders_than_the_srq_serves_only_wait),
+        cmocka_unit_test(a_sleeper_cannot_take_the_last_send_buffers),
         cmocka_unit_test(a_replay_keeps_within_a_weaker_adapters_window),
     };
 

@@ -107,6 +107,7 @@ static int make_ready(struct rail *rail)
     if (queue->qp && (qp_enter(queue->qp, IBV_QPS_RESET) != 0 || start_qp(rail) != 0)) {
         qp_destroy(queue->qp);
         queue->qp = NULL;
+        queue->generation++;
     }
     if (!queue->qp)
         error = create_qp(rail);
