@@ -22,11 +22,20 @@ if has_assertions
 endif
 
 top_include = include_directories('.')
-ibverbs = dependency('libibverbs')
-rdmacm = dependency('librdmacm')
-libevent = dependency('libevent_core')
-hwloc = dependency('hwloc', version: '>=2.0')
 threads = dependency('threads')
+
+# The third number of libibverbs's version is the release of rdma-core.
+ibverbs = dependency('libibverbs', include_type: 'system')
+rdmacm = dependency('librdmacm', include_type: 'system')
+if ibverbs.version().split('.')[2].to_int() < 36
+  error(
+    'this is rdma-core @0@, and 36 or later is needed.'.format(ibverbs.version().split('.')[2]),
+    'Install a newer one, and put its lib/pkgconfig in PKG_CONFIG_PATH.',
+  )
+endif
+
+# Finds Open MPI, and with it hwloc and libevent.
+subdir('btl/mca/base')
 
 subdir('common')
 subdir('async')

@@ -39,6 +39,7 @@ transport_sources = files(
   'engine/control.c',
   'engine/device_events.c',
   'engine/endpoint_run.c',
+  'engine/prepare.c',
   'engine/progress.c',
   'engine/recorder.c',
   'engine/stats.c',

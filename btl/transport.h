@@ -103,6 +103,11 @@ uint64_t endpoint_name(const struct endpoint *endpoint);
 /* Starts connecting now: over one rail, or with all the QPs that large transfers can use. */
 void endpoint_connect(struct endpoint *endpoint, bool all_rails);
 /*
+ * Starts making what puts, gets and atomics would otherwise need the peer's software for. Call it,
+ * and progress, until it returns true.
+ */
+bool endpoint_prepare_for_windows(struct endpoint *endpoint);
+/*
  * From now on, a send to this peer completes only once the peer has the message. That is for a
  * client that may stop calling progress while the peer still waits for the message.
  */

@@ -86,22 +86,6 @@ const struct config_parameter *config_find(const char *name)
     return NULL;
 }
 
-static const char *parse_path(const char *text, char path[CONFIG_PATH_SIZE])
-{
-    uint32_t choice;
-
-    while (isspace((unsigned char)*text))
-        text++;
-
-    size_t length = parse_choice(text, "none", &choice) ? strlen(text) : 0;
-    while (length > 0 && isspace((unsigned char)text[length - 1]))
-        length--;
-    if (length >= CONFIG_PATH_SIZE)
-        return "it is too long";
-    snprintf(path, CONFIG_PATH_SIZE, "%.*s", (int)length, text);
-    return NULL;
-}
-
 static const char *parse_value(const struct config_parameter *parameter, const char *text,
                                void *field)
 {
@@ -117,7 +101,7 @@ static const char *parse_value(const struct config_parameter *parameter, const c
     case CONFIG_SUBNETS:
         return parse_subnets(text, field);
     case CONFIG_PATH:
-        return parse_path(text, field);
+        return parse_path(parse_choice(text, "none", &value) ? text : "", field, CONFIG_PATH_SIZE);
     case CONFIG_AUTO_ON_OFF:
         /* rings=16 reads as a count, and must not force on what the adapter may not support. */
         if (!parse_number(text, &value) && value > 1)
@@ -211,4 +195,60 @@ const char *config_from_environment(void *context UNUSED, const char *name)
 
     snprintf(variable, sizeof variable, "OMPI_MCA_%s", name);
     return getenv(variable);
+}
+
+static bool has_prefix(const char *name, const char *prefix)
+{
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+static const char *find_nearest(const char *name, const char *const *known, unsigned *least)
+{
+    const char *nearest = NULL;
+
+    for (*least = UINT_MAX; *known; known++) {
+        unsigned edits = edit_distance(name, *known);
+
+        if (edits < *least) {
+            *least = edits;
+            nearest = *known;
+        }
+    }
+    return nearest;
+}
+
+void config_check_name(const char *name, const char *const *known, bool knows_all,
+                       const struct log *log)
+{
+    enum { NEAR_MISS = 2 };
+    char plain[PARSE_MAX_NAME] = "";
+    const char *meant = NULL;
+    unsigned edits = 0;
+
+    for (size_t i = 0; name[i] && i < sizeof plain - 1; i++)
+        plain[i] = (char)(isalnum((unsigned char)name[i]) ? tolower((unsigned char)name[i]) : '_');
+    if (has_prefix(plain, "btl_openib_"))
+        meant = plain;
+    else if (has_prefix(plain, CONFIG_PREFIX))
+        meant = find_nearest(plain, known, &edits);
+    if (meant && strcmp(meant, name) != 0 && (knows_all || edits <= NEAR_MISS))
+        log_notice(log, "%s is ignored: there is no such parameter. The nearest is %s.", name,
+                   meant);
+}
+
+void config_check_line_ends(const char *path, const struct log *log)
+{
+    FILE *file = fopen(path, "re");
+    int last = EOF, next = EOF;
+
+    if (!file)
+        return;
+    while ((next = getc(file)) != EOF && (last != '\r' || next == '\r' || next == '\n'))
+        last = next;
+    fclose(file);
+    if (next != EOF)
+        log_notice(log,
+                   "some of %s is ignored: its lines end with a carriage return alone, which Open "
+                   "MPI does not take for a line's end. Save it with Unix line ends.",
+                   path);
 }

@@ -9,6 +9,7 @@
 #include "common/log.h"
 #include "common/parse.h"
 
+#define CONFIG_PREFIX "btl_verbs_"
 #define CONFIG_AUTO UINT32_MAX
 #define CONFIG_STATUS_DIR "/dev/shm"
 
@@ -86,5 +87,14 @@ const struct config_parameter *config_find(const char *name);
 /* Logs why a value is wrong (`problem`) and what to write instead (`form`). Returns false. */
 bool config_reject(const struct log *log, const char *spelled, const char *text,
                    const char *problem, const char *form);
+/*
+ * Logs a notice with the nearest right name, if `name` has our prefix and is not among `known`,
+ * which ends with NULL; or if it is one of openib's but for letter case or punctuation. Without
+ * `knows_all`, only a near miss is a mistake.
+ */
+void config_check_name(const char *name, const char *const *known, bool knows_all,
+                       const struct log *log);
+/* Logs a notice if a parameter file has line ends that hide its settings from Open MPI. */
+void config_check_line_ends(const char *path, const struct log *log);
 
 #endif

@@ -1,6 +1,8 @@
 #include "common/openib.h"
 
+#include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -9,7 +11,15 @@ struct reader {
     void *context;
     const struct log *log;
     char name[PARSE_MAX_ITEM]; /* the full name of the setting last read, for messages */
+    char number[PARSE_MAX_ITEM];
     bool valid;
+};
+
+/* Open MPI 4.1 takes the second name for the first. */
+static const char *const synonyms[][2] = {
+    {"btl_openib_pkey", "btl_openib_ib_pkey_val"},
+    {"btl_openib_max_inline_data", "btl_openib_ib_max_inline_data"},
+    {"btl_openib_warn_nonexistent_if", "opal_common_verbs_warn_nonexistent_if"},
 };
 
 static const char *read_setting(struct reader *reader, const char *component, const char *name)
@@ -17,7 +27,44 @@ static const char *read_setting(struct reader *reader, const char *component, co
     snprintf(reader->name, sizeof reader->name, "btl_%s_%s", component, name);
 
     const char *text = reader->lookup(reader->context, reader->name);
+    for (size_t i = 0; parse_is_blank(text) && i < ARRAY_LENGTH(synonyms); i++)
+        if (strcmp(reader->name, synonyms[i][0]) == 0) {
+            snprintf(reader->name, sizeof reader->name, "%s", synonyms[i][1]);
+            text = reader->lookup(reader->context, reader->name);
+        }
     return parse_is_blank(text) ? NULL : text;
+}
+
+/*
+ * Open MPI reads openib's numbers as C does, so 010 is 8, and takes K, M and G for powers of 1024.
+ * Returns such a number in decimal, and any other text as it is.
+ */
+static const char *in_decimal(struct reader *reader, const char *text)
+{
+    char word[PARSE_MAX_ITEM], *end;
+    uint32_t unit = 0;
+
+    if (!parse_word(text, word) || !isdigit((unsigned char)word[word[0] == '+']))
+        return text;
+
+    unsigned long long value = strtoull(word, &end, 0);
+    if (value > UINT32_MAX ||
+        (*end && (isspace((unsigned char)*end) ||
+                  parse_choice(end, "b|k|m|g|b|kb|mb|gb|b|kib|mib|gib", &unit))))
+        return text;
+    snprintf(reader->number, sizeof reader->number, "%llu", value << 10 * (unit % 4));
+    return reader->number;
+}
+
+static bool set_value(struct reader *reader, void *base, const struct config_parameter *parameter,
+                      const char *text)
+{
+    if (parameter->type == CONFIG_NUMBER || parameter->type == CONFIG_NUMBER_OR_AUTO)
+        text = in_decimal(reader, text);
+
+    bool valid = config_set(base, parameter, reader->name, text, reader->log);
+    reader->valid &= valid;
+    return valid;
 }
 
 static bool is_overridden(struct reader *reader, const char *ours)
@@ -48,8 +95,7 @@ static void load_renamed(struct reader *reader, struct config *config)
 
         const char *text = read_setting(reader, "openib", renamed[i][0]);
         if (text)
-            reader->valid &=
-                config_set(config, config_find(renamed[i][1]), reader->name, text, reader->log);
+            set_value(reader, config, config_find(renamed[i][1]), text);
     }
 }
 
@@ -61,12 +107,7 @@ static bool load_value(struct reader *reader, const char *name, enum config_type
     const char *text = read_setting(reader, "openib", name);
     uint32_t unused;
 
-    if (!text || !parse_choice(text, "-1", &unused))
-        return false;
-
-    bool valid = config_set(field, &parameter, reader->name, text, reader->log);
-    reader->valid &= valid;
-    return valid;
+    return text && parse_choice(text, "-1", &unused) && set_value(reader, field, &parameter, text);
 }
 
 static bool load_switch(struct reader *reader, const char *name, bool *field)

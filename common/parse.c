@@ -5,33 +5,64 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
-static const char spaces[] = " \t\r\n";
+static const char padding[] = " \t\r\n\"'";
 
-/* Copies `length` bytes without the spaces around them. Returns false if `word` is too small. */
-static bool trim(const char *text, size_t length, char word[PARSE_MAX_ITEM])
+/* Open MPI hands over the rest of a file's line. Only in a path can a # be a part of the value. */
+static size_t length_before_comment(const char *text, bool is_path)
 {
-    while (length > 0 && strchr(spaces, *text))
+    const char *at = text;
+
+    for (; *at; at++) {
+        bool follows_space = at > text && isspace((unsigned char)at[-1]);
+
+        if (*at == '#' ? follows_space || !is_path
+                       : follows_space && *at == '/' && (at[1] == '/' || at[1] == '*'))
+            break;
+    }
+    return at - text;
+}
+
+/* Copies `length` bytes without the padding around them. Returns false if they do not fit. */
+static bool trim_to(const char *text, size_t length, char *word, size_t size)
+{
+    while (length > 0 && strchr(padding, *text))
         text++, length--;
-    while (length > 0 && strchr(spaces, text[length - 1]))
+    while (length > 0 && strchr(padding, text[length - 1]))
         length--;
-    if (length >= PARSE_MAX_ITEM)
+    if (length >= size)
         return false;
     memcpy(word, text, length);
     word[length] = '\0';
     return true;
 }
 
+static bool trim(const char *text, size_t length, char word[PARSE_MAX_ITEM])
+{
+    return trim_to(text, length, word, PARSE_MAX_ITEM);
+}
+
+const char *parse_path(const char *text, char *path, size_t size)
+{
+    return trim_to(text, length_before_comment(text, true), path, size) ? NULL : "it is too long";
+}
+
+bool parse_word(const char *text, char word[PARSE_MAX_ITEM])
+{
+    return trim(text, length_before_comment(text, false), word);
+}
+
 bool parse_is_blank(const char *text)
 {
-    return !text || text[strspn(text, spaces)] == '\0';
+    return !text || strspn(text, padding) >= length_before_comment(text, false);
 }
 
 const char *parse_number(const char *text, uint32_t *result)
 {
     char word[PARSE_MAX_ITEM], *end;
 
-    if (!trim(text, strlen(text), word) || !isdigit((unsigned char)word[0]))
+    if (!parse_word(text, word) || !isdigit((unsigned char)word[0]))
         return "it is not a number from 0 up";
 
     unsigned long long value = strtoull(word, &end, strncasecmp(word, "0x", 2) ? 10 : 16);
@@ -46,7 +77,7 @@ const char *parse_number(const char *text, uint32_t *result)
 const char *parse_choice(const char *text, const char *choices, uint32_t *result)
 {
     char word[PARSE_MAX_ITEM];
-    bool fits = trim(text, strlen(text), word);
+    bool fits = parse_word(text, word);
 
     for (uint32_t position = 0; fits && *choices; position++) {
         size_t length = strcspn(choices, "|");
@@ -80,8 +111,8 @@ const char *parse_list(const char *text, const char *separators,
 
     if (strnlen(text, PARSE_MAX_TEXT + 1) > PARSE_MAX_TEXT)
         return "it is longer than 4096 characters";
-    while (*text) {
-        size_t length = strcspn(text, separators);
+    for (const char *end = text + length_before_comment(text, false); text < end;) {
+        size_t length = MIN(strcspn(text, separators), (size_t)(end - text));
         char item[PARSE_MAX_ITEM];
 
         if (!trim(text, length, item))
@@ -166,4 +197,24 @@ bool same_prefix(const void *address, const void *other, unsigned bits)
 
     return memcmp(left, right, bytes) == 0 &&
            (rest == 0 || (left[bytes] ^ right[bytes]) >> (8 - rest) == 0);
+}
+
+unsigned edit_distance(const char *name, const char *other)
+{
+    unsigned row[PARSE_MAX_NAME] = {0};
+    size_t length = strnlen(name, PARSE_MAX_NAME - 1);
+
+    for (size_t i = 0; i <= length; i++)
+        row[i] = i;
+    for (; *other; other++) {
+        unsigned diagonal = row[0]++;
+
+        for (size_t i = 1; i <= length; i++) {
+            unsigned replaced = diagonal + (name[i - 1] != *other);
+
+            diagonal = row[i];
+            row[i] = MIN(replaced, MIN(row[i], row[i - 1]) + 1);
+        }
+    }
+    return row[length];
 }

@@ -1,9 +1,7 @@
-pmix_components = ''
-if ompi.version().version_compare('>=5')
-  pmix_components = dependency('pmix').get_variable('libdir') / 'pmix'
-endif
-
-settings = {'PMIX_COMPONENTS': pmix_components, 'OPEN_MPI_MAJOR': ompi.version().split('.')[0]}
+settings = {
+  'PMIX_COMPONENTS': 'pmix' in ompi_libraries ? ompi_libraries['pmix']['folder'] / 'pmix' : '',
+  'OPEN_MPI_SERIES': ompi_facts['series'],
+}
 
 prefix_from_bindir = '.'
 foreach level : get_option('bindir').split('/')
@@ -27,6 +25,20 @@ install_data(
   install_mode: 'rwxr-xr-x',
 )
 install_man('btl-verbs-mpirun.1')
+
+install_data(
+  configure_file(
+    input: 'modulefile.in',
+    output: 'modulefile',
+    configuration: {
+      'BINDIR': get_option('prefix') / get_option('bindir'),
+      'MANDIR': get_option('prefix') / get_option('mandir'),
+      'OPEN_MPI_SERIES': ompi_facts['series'],
+    },
+  ),
+  rename: meson.project_version(),
+  install_dir: get_option('datadir') / 'modulefiles/btl-verbs',
+)
 
 report_programs_dir = get_option('libexecdir') / 'btl-verbs'
 configure_file(

@@ -37,12 +37,37 @@ void verbs_readdress_stop(void);
 void verbs_republish(void *context, const char *version);
 bool verbs_refresh(void *context, uint64_t name, const char *version);
 
-/* parameters.c */
+/* parameters.c: the component's own parameters */
 void verbs_parameters_register(void);
+/* In a host that does not fit: registers `required` alone. */
+void verbs_parameters_register_for_misfit(void);
+/* Known from registration on, even in a job that never starts the component. */
+bool verbs_is_required(void);
 /* Returns false after logging what is wrong. */
 bool verbs_parameters_load(void);
+
+/* variables.c: parameters that are not ours, or are not registered at all */
+/* The storage of a parameter, or NULL if there is none of that name. `is_set` may be NULL. */
+void *verbs_parameter_storage(const char *name, bool *is_set);
 /* A boolean parameter of Open MPI's own. False where the series has no such parameter. */
 bool verbs_parameter_is_on(const char *name);
+/* What the user has set under a name that may belong to nobody, or NULL. The caller frees it. */
+char *verbs_read_setting(const char *name);
+/* Logs each setting that seems meant for us, and that has a name which we do not know. */
+void verbs_check_spelling(void);
+
+/* rivals.c: other BTLs that can reach other hosts */
+/* The name of one that takes messages before we do, or NULL. */
+const char *verbs_rival_for_messages(void);
+/* Makes osc/rdma choose us wherever we reach all ranks of a window. */
+void verbs_claim_windows(void);
+
+/* required.c: at the end of MPI_Init, ends a job that another transport would carry. */
+void verbs_enforce_requirement(void);
+
+/* preconnect.c: at the end of MPI_Init, makes every connection that a window can need. */
+void verbs_preconnect_init(void);
+void verbs_preconnect(void);
 
 /* pvars.c */
 void verbs_pvars_register(void);

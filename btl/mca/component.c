@@ -1,20 +1,35 @@
 /* What Open MPI finds in the library: parameters for ompi_info, and the start of the module. */
 #include "btl/mca/btl_verbs.h"
 
-#include <dlfcn.h>
+#include <ompi/mca/hook/hook.h>
+#include <unistd.h>
 
+#include "btl/mca/base/host.h"
 #include "btl/mca/base/runtime.h"
 #include "btl/mca/memory/memory.h"
+
+static bool fits;
+
+/* Nothing of Open MPI's can be trusted to tell, so the launcher's variables do. */
+static bool is_first_on_host(void)
+{
+    const char *rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK") ?: getenv("SLURM_LOCALID");
+
+    return !rank || strcmp(rank, "0") == 0;
+}
 
 /* ompi_info runs this function too, so no device is touched here. */
 static int register_parameters(void)
 {
-    /* The loader checks only a version that both series share. */
-    if (dlsym(RTLD_DEFAULT, COMPAT_SYMBOL_OF_OTHER_SERIES)) {
-        fprintf(stderr, "btl_verbs: this mca_btl_verbs.so was built for Open MPI " COMPAT_SERIES
-                        ", and declines to run in another series. Build it again against the "
-                        "Open MPI in use.\n");
-        return OPAL_ERR_NOT_AVAILABLE;
+    char misfit[LOG_TEXT_SIZE];
+
+    /* The loader checks only a version that all series share. */
+    if (!(fits = host_fits(misfit, sizeof misfit))) {
+        verbs_parameters_register_for_misfit();
+        if (verbs_is_required() || is_first_on_host())
+            dprintf(STDERR_FILENO, "btl_verbs: %s\n", misfit);
+        /* After an error here, Open MPI would say that it cannot find the component. */
+        return OPAL_SUCCESS;
     }
     verbs_module_init();
     verbs_messages_init();
@@ -22,6 +37,35 @@ static int register_parameters(void)
     verbs_memory_init();
     verbs_parameters_register();
     verbs_pvars_register();
+    return OPAL_SUCCESS;
+}
+
+static void end_mpi_init(int argc UNUSED, char **argv UNUSED, int requested UNUSED,
+                         int *provided UNUSED)
+{
+    if (verbs_is_required())
+        verbs_enforce_requirement();
+    if (verbs.transport && verbs.error_callback && verbs_parameter_is_on("mpi_preconnect_mpi"))
+        verbs_preconnect();
+}
+
+/* Every job opens the component, whichever PML wins. Tools such as ompi_info do not. */
+static int open_component(void)
+{
+    static ompi_hook_base_component_t hooks = {.hookm_mpi_init_bottom = end_mpi_init};
+
+    if (!fits && verbs_is_required()) {
+        dprintf(STDERR_FILENO, "btl_verbs: btl_verbs_required is set, so the job ends.\n");
+        _exit(EXIT_FAILURE);
+    }
+    if (!fits)
+        return OPAL_ERR_NOT_AVAILABLE;
+
+    mca_base_framework_t *framework = host_symbol("ompi_hook_base_framework");
+    int (*add_hooks)(ompi_hook_base_component_t *) =
+        host_symbol("ompi_hook_base_register_callbacks");
+    if (framework && add_hooks && mca_base_framework_is_open(framework))
+        add_hooks(&hooks);
     return OPAL_SUCCESS;
 }
 
@@ -69,9 +113,11 @@ static mca_btl_base_module_t **init(int *module_count, bool progress_threads UNU
     verbs.peers_may_outlast_us = verbs.has_ulfm || verbs_parameter_is_on("async_mpi_finalize");
     verbs.session++;
     verbs.error_callback = NULL;
+    verbs_preconnect_init();
     runtime_find_symbols();
     verbs_report_hold();
     start();
+    verbs_check_spelling();
     if (!verbs.transport)
         verbs_modex_decline();
     mca_btl_verbs_component.btl_progress = verbs.transport ? verbs_progress : NULL;
@@ -89,6 +135,7 @@ mca_btl_base_component_t mca_btl_verbs_component = {
     .btl_version =
         {
             MCA_BTL_DEFAULT_VERSION("verbs"),
+            .mca_open_component = open_component,
             .mca_register_component_params = register_parameters,
         },
     .btl_init = init,

@@ -1,23 +1,10 @@
-ompi = dependency('ompi-c', version: '>=4.1', include_type: 'system')
-ompi_libraries = ompi.get_variable('libdir')
-# Without libopen-pal, loading fails where libmpi was opened RTLD_LOCAL. libmpi is not needed.
-open_pal = [
-  ompi.partial_dependency(compile_args: true, includes: true),
-  cc.find_library('open-pal', dirs: ompi_libraries),
-  dependency('dl'),
-]
-component_arguments = []
-if ompi.version().version_compare('>=5')
-  open_pal += dependency('pmix', include_type: 'system')
-  component_arguments += ['-idirafter', meson.current_source_dir() / 'base/openmpi5']
-endif
-
 subdir('memory')
 
 component_dir = get_option('libdir') / 'btl-verbs'
 component = shared_module(
   'mca_btl_verbs',
   files(
+    'base/host.c',
     'base/report.c',
     'base/runtime_4.c',
     'base/runtime_5.c',
@@ -27,9 +14,13 @@ component = shared_module(
     'modex.c',
     'module.c',
     'parameters.c',
+    'preconnect.c',
     'pvars.c',
     'rdma.c',
     'readdress.c',
+    'required.c',
+    'rivals.c',
+    'variables.c',
     'workarounds/dynamic_window.c',
     'workarounds/nested_wait.c',
     'workarounds/pmix_lookup.c',

@@ -134,6 +134,7 @@ static int register_error(mca_btl_base_module_t *module UNUSED,
      */
     opal_progress_register(verbs_progress);
     nested_wait_start_watching();
+    verbs_claim_windows();
     return OPAL_SUCCESS;
 }
 

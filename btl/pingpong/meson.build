@@ -2,6 +2,7 @@ pingpong_sources = files(
   'base/finding.c',
   'base/host.c',
   'base/options.c',
+  'base/param_files.c',
   'base/text.c',
   'output/json.c',
   'output/report.c',

@@ -9,7 +9,7 @@ PATH=$PATH:/usr/sbin:/sbin
 build_packages=(gcc libc6-dev meson ninja-build pkgconf libibverbs-dev librdmacm-dev
     ibverbs-providers libevent-dev libhwloc-dev libopenmpi-dev libpmix-dev openmpi-bin)
 test_packages=(ibverbs-utils perftest netpipe-openmpi hpcc valgrind strace iproute2
-    procps python3 git xz-utils build-essential debhelper)
+    procps python3 git xz-utils build-essential debhelper rpm cpio environment-modules)
 lint_packages=(clang-format clang-tidy shellcheck mypy flake8)
 cluster_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils iproute2 rdmacm-utils)
 module_packages=(gcc make binutils libelf1)
@@ -68,6 +68,15 @@ need_packages() {
     quietly as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y --no-install-recommends "${missing[@]}" ||
         die "could not install: ${missing[*]}"
+}
+
+debian_mirror() {
+    local mirror
+    refresh_package_lists
+    # shellcheck disable=SC2016
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 'Identifier: Packages' | sed -n 1p)
+    [ -n "$mirror" ] || die "apt names no Debian mirror; run apt-get update as root"
+    echo "$mirror"
 }
 
 # quietly COMMAND...: shows the output only if the command fails.

@@ -84,7 +84,9 @@ class Launcher:
             slots = ",".join(f"{host}:{ranks}" for host in self.hosts)
             placement = ["-H", slots, "--map-by", "node"]
         wrapper = str(self.build / "scripts/btl-verbs-mpirun")
-        return [wrapper, *placement, *transport.options.split(), "-np", str(ranks)]
+        # The wrapper would put the component in openib's place.
+        command = ["mpirun", "--mca", "pml", "ob1"] if transport is OPENIB else [wrapper]
+        return [*command, *placement, *transport.options.split(), "-np", str(ranks)]
 
     def on_fabric(self, command: Sequence[str], fabric: str = "") -> list[str]:
         """Without hosts, that is inside `softib run` with the options in `fabric`."""

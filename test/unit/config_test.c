@@ -98,6 +98,64 @@ static void openib_settings_apply_unless_overridden(UNUSED void **state)
     assert_non_null(strstr(said, "btl_openib_ib_timeout"));
 }
 
+static void openib_numbers_are_read_as_open_mpi_reads_them(UNUSED void **state)
+{
+    static const struct {
+        const char *text;
+        uint32_t value;
+    } right[] = {{"64k", 64 << 10},   {"1M # bytes", 1 << 20},
+                 {"16KiB", 16 << 10}, {"0x2k\r", 2 << 10},
+                 {"010", 8},          {"+12", 12}};
+    static const char *const wrong[] = {"64 k", "4g", "k", "64x", "1.5k", "-2"};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(right); i++) {
+        assert_true(LOAD("btl_openib_eager_limit", right[i].text));
+        assert_int_equal(config.openib_eager_limit, right[i].value);
+    }
+    for (size_t i = 0; i < ARRAY_LENGTH(wrong); i++)
+        assert_false(LOAD("btl_openib_eager_limit", wrong[i]));
+
+    assert_true(LOAD("btl_openib_ib_pkey_val", "0x8100", "btl_openib_ib_max_inline_data", "1k"));
+    assert_true(config.pkey == 0x8100 && config.max_inline == 1024);
+    assert_false(LOAD("btl_openib_ib_pkey_val", "red"));
+    assert_non_null(strstr(said, "btl_openib_ib_pkey_val is"));
+}
+
+static void comments_and_quotes_are_not_part_of_a_value(UNUSED void **state)
+{
+    assert_true(LOAD("btl_verbs_if_include", "\"a, b\" # not c, d", "btl_verbs_apm", "'no' // yet",
+                     "btl_verbs_ipaddr_include", "192.0.2.0/24 /* lab */", "btl_verbs_pkey",
+                     "# none"));
+    assert_int_equal(config.if_include.count, 2);
+    assert_string_equal(config.if_include.items[1].name, "b");
+    assert_int_equal(config.ipaddr_include.items[0].prefix_length, 96 + 24);
+    assert_true(!config.apm && config.pkey == CONFIG_AUTO);
+
+    assert_true(LOAD("btl_verbs_keep_dir", "\"//a b/c#d\" # kept"));
+    assert_string_equal(config.keep_dir, "//a b/c#d");
+}
+
+static const char *check_name(const char *name, bool knows_all)
+{
+    static const char *const known[] = {"btl_verbs_if_include", "btl_verbs_if_exclude", NULL};
+
+    said[0] = '\0';
+    config_check_name(name, known, knows_all, &(struct log){.write = remember});
+    return said;
+}
+
+static void a_wrong_name_gets_the_nearest(UNUSED void **state)
+{
+    assert_non_null(strstr(check_name("btl_verbs_if_exlude", false), "is btl_verbs_if_exclude."));
+    assert_non_null(strstr(check_name("BTL-VERBS-IF-INCLUDE", false), "is btl_verbs_if_include."));
+    assert_non_null(strstr(check_name("btl_verbs_include", true), "is btl_verbs_if_include."));
+    assert_non_null(strstr(check_name("btl_openib_PKey", false), "is btl_openib_pkey."));
+    assert_string_equal(check_name("btl_verbs_eager_limit", false), "");
+    assert_string_equal(check_name("btl_verbs_if_exclude", true), "");
+    assert_string_equal(check_name("btl_openib_anything", true), "");
+    assert_string_equal(check_name("btl_tcp_if_exlude", true), "");
+}
+
 static void receive_queues_as_sites_write_them(UNUSED void **state)
 {
     static const char *const right[] = {
@@ -138,6 +196,9 @@ int main(void)
         cmocka_unit_test(a_count_does_not_force_a_feature_on),
         cmocka_unit_test(include_and_exclude_contradict),
         cmocka_unit_test(openib_settings_apply_unless_overridden),
+        cmocka_unit_test(openib_numbers_are_read_as_open_mpi_reads_them),
+        cmocka_unit_test(comments_and_quotes_are_not_part_of_a_value),
+        cmocka_unit_test(a_wrong_name_gets_the_nearest),
         cmocka_unit_test(receive_queues_as_sites_write_them),
         cmocka_unit_test(unsupported_requests_get_a_notice),
     };

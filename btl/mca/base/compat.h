@@ -1,4 +1,4 @@
-/* Open MPI's headers, and what differs between its series 4.1 and 5.0. Include this first. */
+/* Open MPI's headers, and what differs between 4.1 and the later series. Include this first. */
 #ifndef BTL_MCA_BASE_COMPAT_H
 #define BTL_MCA_BASE_COMPAT_H
 
@@ -14,10 +14,11 @@
 
 #include "common/util.h"
 
+/* The third number of the running Open MPI's version. The headers may be of another release. */
+extern int compat_host_release __attribute__((visibility("hidden")));
+
 #if BTL_VERSION >= 330
 
-#define COMPAT_SERIES "5"
-#define COMPAT_SYMBOL_OF_OTHER_SERIES "opal_pmix"
 #define COMPAT_DYNAMIC_WINDOWS_DEADLOCK false
 #define COMPAT_RDMA_FLAGS MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
 #define COMPAT_ON_DEVICE CONVERTOR_ACCELERATOR
@@ -38,9 +39,7 @@ static ALWAYS_INLINE void compat_deliver(mca_btl_base_module_t *module,
 
 #else
 
-#define COMPAT_SERIES "4.1"
-#define COMPAT_SYMBOL_OF_OTHER_SERIES "mca_btl_base_am_rdma_init"
-#define COMPAT_DYNAMIC_WINDOWS_DEADLOCK (OPAL_RELEASE_VERSION >= 1 && OPAL_RELEASE_VERSION <= 4)
+#define COMPAT_DYNAMIC_WINDOWS_DEADLOCK (compat_host_release >= 1 && compat_host_release <= 4)
 #define COMPAT_RDMA_FLAGS 0
 #define COMPAT_ON_DEVICE CONVERTOR_CUDA
 

@@ -1,12 +1,13 @@
-/* The runtime of Open MPI 5.0, which is PMIx itself. */
+/* The runtime of Open MPI 5.0 and 6.0, which is PMIx itself. */
 #include "btl/mca/base/runtime.h"
 
 #if BTL_VERSION >= 330
 
-#include <dlfcn.h>
 #include <ompi/proc/proc.h>
 #include <ompi/runtime/mpiruntime.h>
 #include <opal/mca/pmix/pmix-internal.h>
+
+#include "btl/mca/base/host.h"
 
 unsigned runtime_job_size(void)
 {
@@ -18,28 +19,20 @@ void runtime_abort(const char *reason)
     PMIx_Abort(1, reason, NULL, 0);
 }
 
-bool runtime_is_dead(opal_process_name_t process UNUSED)
+/* Open MPI 6 has no proc for a process of a job that this one has not met. */
+bool runtime_is_dead(opal_process_name_t process)
 {
-#if OPAL_ENABLE_FT_MPI
     const ompi_proc_t *proc = (ompi_proc_t *)opal_proc_for_name(process);
 
     return proc && !proc->proc_active;
-#else
-    return false;
-#endif
 }
 
 static const volatile int32_t *mpi_state, *instance_count;
 
-/* The component is not linked to libmpi, which a language binding may have opened RTLD_LOCAL. */
 void runtime_find_symbols(void)
 {
-    void *libmpi = dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
-
-    mpi_state = dlsym(libmpi ? libmpi : RTLD_DEFAULT, "ompi_mpi_state");
-    instance_count = dlsym(libmpi ? libmpi : RTLD_DEFAULT, "ompi_instance_count");
-    if (libmpi)
-        dlclose(libmpi);
+    mpi_state = host_symbol("ompi_mpi_state");
+    instance_count = host_symbol("ompi_instance_count");
 }
 
 bool runtime_has_session(void)

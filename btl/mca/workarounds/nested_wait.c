@@ -11,27 +11,47 @@
  */
 #include "btl/mca/workarounds/workarounds.h"
 
-#if BTL_VERSION >= 330
-#include <opal/util/event.h>
-#else
-#include <opal/mca/event/event.h>
-#endif
+#include <dlfcn.h>
+
+/* Its header is of one libevent, and the host may have been built with another. */
+extern struct event_base *opal_sync_event_base;
 
 /* Each look takes a call of opal_progress, so time spent outside MPI does not count. */
 enum { LOOKS_PER_SECOND = 10, PATIENCE_SECONDS = 5 };
 
+typedef void timer_callback(int fd, short events, void *argument);
+
 static struct {
-    bool is_on;
-    opal_event_t timer;
+    void *timer; /* NULL unless we are watching */
     uint64_t last_run;
     unsigned looks_in_vain;
 } watch;
+
+/* The functions of the libevent that made Open MPI's base, which need not be the one that we link.
+ */
+static struct {
+    void *(*new)(struct event_base *base, int fd, short events, timer_callback *callback,
+                 void *argument);
+    int (*add)(void *event, const struct timeval *pause);
+    void (*free)(void *event);
+} their_event;
+
+/* The copy that Open MPI 4.1 bundles has a prefix on every name. */
+static void *find_function(const char *name)
+{
+    char renamed[64];
+
+    snprintf(renamed, sizeof renamed, "opal_libevent2022_%s", name);
+
+    void *function = dlsym(RTLD_DEFAULT, renamed);
+    return function ? function : dlsym(RTLD_DEFAULT, name);
+}
 
 static void look_later(void)
 {
     struct timeval pause = {.tv_usec = SECOND / LOOKS_PER_SECOND};
 
-    opal_event_evtimer_add(&watch.timer, &pause);
+    their_event.add(watch.timer, &pause);
 }
 
 /* A thread that holds the lock is in the transport, and not in a callback. */
@@ -60,17 +80,19 @@ static void look(int fd UNUSED, short events UNUSED, void *argument UNUSED)
 
 void nested_wait_start_watching(void)
 {
-    if (watch.is_on)
+    if (watch.timer)
         return;
-    watch.is_on = true;
+    their_event.new = find_function("event_new");
+    their_event.add = find_function("event_add");
+    their_event.free = find_function("event_free");
     watch.looks_in_vain = 0;
-    opal_event_evtimer_set(opal_sync_event_base, &watch.timer, look, NULL);
-    look_later();
+    if ((watch.timer = their_event.new(opal_sync_event_base, -1, 0, look, NULL)))
+        look_later();
 }
 
 void nested_wait_stop_watching(void)
 {
-    if (watch.is_on)
-        opal_event_evtimer_del(&watch.timer);
-    watch.is_on = false;
+    if (watch.timer)
+        their_event.free(watch.timer);
+    watch.timer = NULL;
 }

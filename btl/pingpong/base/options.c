@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "btl/pingpong/base/param_files.h"
+
 static const char help[] =
     "Usage: btl-verbs-pingpong [OPTION]...          wait for a client\n"
     "       btl-verbs-pingpong [OPTION]... SERVER   test the fabric up to SERVER\n"
@@ -26,7 +28,7 @@ static const char help[] =
     "  -k, --keep-serving     serve one client after another\n"
     "  -b, --bind ADDRESS     listen on this address only\n"
     "      --max-size SIZE    refuse larger sizes (default 1G)\n"
-    "Either end; these override OMPI_MCA_btl_verbs_* in the environment:\n"
+    "Either end; these override the environment and Open MPI's parameter files:\n"
     "  -d, --device LIST      use only these ports, such as mlx5_0:1 or eth2\n"
     "  -x, --gid-index N      use this entry of the GID table\n"
     "      --pkey KEY         use this InfiniBand partition\n"
@@ -348,6 +350,7 @@ bool options_parse(struct options *options, int argc, char **argv, const struct 
         .timeout = 5,
         .wait = 600,
     };
+    param_files_export(log);
     if (!read_flags(&parser, argc, argv))
         return false;
     if (options->mode == MODE_HELP || options->mode == MODE_VERSION)

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # btl-verbs-mpirun, from the build tree and installed.
-declare top programs mpirun
+declare top build programs mpirun
 
 test_case wrapper-settings --both-series --bare -- wrapper_settings
 test_case wrapper-print-env --both-series -- wrapper_print_env
@@ -8,9 +8,10 @@ test_case wrapper-user-wins --both-series --one-host -- wrapper_user_wins
 test_case wrapper-no-pmix-warnings --both-series -- no_pmix_warnings
 test_case wrapper-missing-component --bare -- wrapper_misses_component
 test_case wrong-series-wrapper --both-series --bare -- wrapper_refuses_other_series
-test_case wrong-series-component --both-series -- component_declines_other_series
+test_case wrong-series-component --both-series -- component_declines_other_host
+test_case wrapper-unloadable-component --slow --bare -- wrapper_explains_load_error
 test_case ompi-info --both-series --bare -- described_by_ompi_info
-test_case installed --bare -- works_without_the_checkout
+test_case installed --slow --bare -- works_without_the_checkout
 allow_seconds 900 installed
 
 # rank_sees VARIABLE [MPIRUN OPTION]...
@@ -76,32 +77,39 @@ wrapper_misses_component() {
     mpirun=bin/btl-verbs-mpirun wrapper_refuses '.*/mca_btl_verbs.so is missing'
 }
 
-wrapper_refuses_other_series() {
-    local ours=4 banner='mpirun (Open MPI) 5.0.7'
-    ! is_openmpi5 || ours=5 banner='mpirun (OpenRTE) 4.1.4'
-    printf '#!/bin/sh\necho "%s"\n' "$banner" >mpirun
-    chmod +x mpirun
-    PATH=$PWD:$PATH wrapper_refuses ".*built for Open MPI $ours, but $PWD/mpirun is ${banner##* }"
+wrapper_explains_load_error() {
+    mkdir -p scripts btl/mca
+    cp "$mpirun" scripts
+    echo 'not a library' >btl/mca/mca_btl_verbs.so
+    mpirun=scripts/btl-verbs-mpirun failing_job 2 "$programs/mpi-check" collectives=100
+    grep -q '^btl-verbs-mpirun: Open MPI cannot load the component.*too short' err ||
+        fail "the cause is not named"
 }
 
-# A real build for the other series loads only where both series' libraries are installed.
-component_declines_other_series() {
-    local ours=4.1 mark=opal_pmix library run
-    local disguised=(env "LD_PRELOAD=$LD_PRELOAD:$programs/other-series.so" "$programs/mpi-check")
-    ! is_openmpi5 || ours=5 mark=mca_btl_base_am_rdma_init
-    # A job that names the component ends, and one that does not goes on without it.
-    export OMPI_MCA_btl=self,verbs
-    for run in failing_job any_job; do
-        "$run" 2 "${disguised[@]}" collectives=100
-        grep -q "^btl_verbs: .*built for Open MPI $ours, .*Build it again" err ||
-            fail "the cause is not named"
-        ! grep '^btl_verbs stats: ' err || fail "the component ran"
-        export OMPI_MCA_btl=^openib,uct,ofi
-    done
+built_for() {
+    cut -d. -f1,2 "$build/test/mpi/openmpi-version"
+}
 
-    library=$(ldd "$programs/mpi-check" | awk '/libopen-pal/ {print $3}')
-    nm -D --defined-only --format=just-symbols "$library" >symbols
-    grep -qx "$mark" symbols || fail "the other build would not know this series by $mark"
+wrapper_refuses_other_series() {
+    local banner='mpirun (Open MPI) 4.0.7'
+    ! is_openmpi5 || banner='mpirun (OpenRTE) 4.1.4'
+    printf '#!/bin/sh\necho "%s"\n' "$banner" >mpirun
+    chmod +x mpirun
+    PATH=$PWD:$PATH wrapper_refuses ".*built for Open MPI $(built_for), but $PWD/mpirun is ${banner##* }"
+}
+
+# foreign.sh loads real builds for other hosts.
+component_declines_other_host() {
+    local disguised=(env "LD_PRELOAD=$LD_PRELOAD:$programs/other-host.so" "$programs/mpi-check")
+    local message
+    message="^btl_verbs: .*built for Open MPI $(built_for).*declines to run in Open MPI"
+    any_job 4 -x OTHER_HOST=sizes "${disguised[@]}" collectives=100
+    expect "the number of messages" \
+        "$(grep -c "$message.*opal_convertor_t has .*Build it again" err)" -eq "$(count_hosts)"
+    ! grep '^btl_verbs stats: ' err || fail "the component ran"
+
+    failing_job 2 -x OTHER_HOST=series --mca btl_verbs_required 1 "${disguised[@]}" collectives=100
+    grep -q "$message $(($(built_for | cut -d. -f1) + 1))" err || fail "the cause is not named"
 }
 
 described_by_ompi_info() {
@@ -129,5 +137,6 @@ works_without_the_checkout() {
     softib run -- btl-verbs-pingpong --list >list
     grep -q softib0 list
     report_ends_with 0 softib run --hosts 2 -- btl-verbs-report localhost localhost -p "$(spare_port)"
-    expect_steps 'conformance on localhost +skipped: the suite is missing' 'benchmark +passed'
+    expect_steps 'conformance on localhost +skipped: the suite is missing' 'benchmark +passed' \
+        "Configured with: .*--prefix"
 }

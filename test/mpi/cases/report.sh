@@ -3,8 +3,8 @@
 declare build
 
 test_case report-usage --bare -- report_usage
-test_case report-failing-step --one-host --adapters 2 -- report_goes_on
-test_case report-hanging-step --bare -- report_ends_a_hang
+test_case report-failing-step --slow --one-host --adapters 2 -- report_goes_on
+test_case report-hanging-step --slow --bare -- report_ends_a_hang
 
 stage_report() {
     meson install -C "$build" --no-rebuild --destdir "$PWD/staged" >install.log

@@ -27,6 +27,7 @@ mpi_sources = {
   ),
   'departures': files('departures.c'),
   'remedies': files('remedies.c'),
+  'site': files('site.c'),
   'spawn': files('spawn.c'),
   'traffic': files('load.c', 'traffic.c'),
 }
@@ -48,4 +49,10 @@ foreach name, sources : mpi_sources
   )
 endforeach
 executable('meets-failure', 'meets_failure.c', dependencies: [mpi_support, ibverbs])
-shared_module('other-series', 'other_series.c', dependencies: mpi, name_prefix: '')
+shared_module(
+  'other-host',
+  'other_host.c',
+  c_args: component_arguments,
+  dependencies: open_pal,
+  name_prefix: '',
+)

@@ -170,7 +170,7 @@ static bool namespaces_are_allowed(void)
     return waitpid(child, &status, 0) == child && status == 0;
 }
 
-/* Sets a parameter under the names that it has in 4.1 and in 5.0, unless the user has. */
+/* Sets a parameter under the names that it has in 4.1 and later, unless the user has. */
 static void set_default(const char *in_openmpi4, const char *in_openmpi5, const char *value)
 {
     setenv(in_openmpi4, value, 0);
@@ -191,15 +191,20 @@ static void describe_hosts(int hosts, const char *program)
     require(asprintf(&shell, "%s on", program) >= 0, "set the environment");
     set_default("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent", shell);
     free(shell);
+    /* The hosts have one address, to which the kernel's routes show btl/tcp no way. */
+    setenv("OMPI_MCA_reachable", "^netlink", 0);
+    setenv("OMPI_MCA_btl_tcp_if_include", INTERFACE, 0);
     setenv(SEPARATE_VARIABLE, "1", 1);
 }
 
 void hosts_separate(int hosts, const char *program)
 {
     /* Each host believes that it has all the cores, so ranks must neither bind to them nor spin. */
-    set_default("OMPI_MCA_rmaps_base_mapping_policy", "PRTE_MCA_rmaps_default_mapping_policy",
+    set_default("OMPI_MCA_rmaps_base_mapping_policy",
+                OPENMPI_MAJOR < 6 ? "PRTE_MCA_rmaps_default_mapping_policy" : "PRTE_MCA_mapby",
                 "node:oversubscribe");
-    set_default("OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy",
+    set_default("OMPI_MCA_hwloc_base_binding_policy",
+                OPENMPI_MAJOR < 6 ? "PRTE_MCA_hwloc_default_binding_policy" : "PRTE_MCA_bindto",
                 "none");
     setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
 

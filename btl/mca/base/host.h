@@ -1,0 +1,19 @@
+/* The Open MPI that has loaded the component, which need not be the one that it was built for. */
+#ifndef BTL_MCA_BASE_HOST_H
+#define BTL_MCA_BASE_HOST_H
+
+#include "btl/mca/base/compat.h"
+
+#pragma GCC visibility push(hidden)
+
+/*
+ * Whether the host's structures are those of our headers. If not, `problem` gets the message for
+ * the user. Call this first: it reads only what every Open MPI lays out alike.
+ */
+bool host_fits(char *problem, size_t size);
+/* A symbol of libmpi's, or NULL. Takes the loader's lock, so our own must not be held. */
+void *host_symbol(const char *name);
+
+#pragma GCC visibility pop
+
+#endif
