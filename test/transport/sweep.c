@@ -27,15 +27,21 @@ static void covers_every_path(const struct plan *plan, const struct outcome *out
         assert_true(counters[COUNTER_ATOMICS]);
 }
 
+static bool is_eventful(const struct plan *plan, const struct outcome *outcome)
+{
+    const struct topology *topology = &topologies[plan->topology];
+    bool has_rings = topology->transport != TRANSPORT_XRC && strcmp(topology->name, "irdma") != 0;
+
+    return !outcome->lost_an_atomic && outcome->counters[COUNTER_REPLAYED] &&
+           (outcome->counters[COUNTER_RING_RECEIVES] || !has_rings);
+}
+
 /* The first seed whose schedule, without any fault of ours, takes every path to the end. */
 static unsigned count_steps(struct plan *plan)
 {
     struct outcome outcome = scenario_run(plan);
-    bool has_rings = topologies[plan->topology].transport != TRANSPORT_XRC;
 
-    for (int tries = 0; tries < 50 && (outcome.lost_an_atomic ||
-                                       (has_rings && !outcome.counters[COUNTER_RING_RECEIVES]));
-         tries++) {
+    for (int tries = 0; tries < 50 && !is_eventful(plan, &outcome); tries++) {
         plan->seed++;
         outcome = scenario_run(plan);
     }
