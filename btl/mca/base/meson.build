@@ -87,6 +87,18 @@ if not cc.compiles(
   )
 endif
 
+# Installed files must find these libraries with no module loaded. On installing, meson removes each
+# run path that it has added itself, and the final slash tells ours from those.
+library_folders = ompi_facts['prefix'] == '/usr' ? [] : [ompi.get_variable('libdir')]
+foreach _, each : ompi_libraries + {'ibverbs': {'folder': ibverbs.get_variable('libdir')}}
+  if not each['folder'].startswith('/usr/lib') and each['folder'] not in library_folders
+    library_folders += each['folder']
+  endif
+endforeach
+foreach folder : library_folders
+  add_project_link_arguments('-Wl,-rpath,@0@/'.format(folder), language: 'c')
+endforeach
+
 component_arguments = ['-idirafter', meson.current_source_dir() / 'openmpi5']
 if ompi_source != ''
   message('Making Open MPI\'s headers, which takes a minute or two the first time')

@@ -278,7 +278,8 @@ default_by_folder() {
     # A bundled PMIx follows OPAL_PKGLIBDIR too.
     [ ! -d "$theirs/../pmix" ] || cp -s "$theirs"/../pmix/*.so components
     ln -s "$(component_folder)/mca_btl_verbs.so" components
-    OPAL_PKGLIBDIR=$PWD/components site_default
+    # Components may seek their libraries relative to their own folder.
+    LD_LIBRARY_PATH=$theirs/.. OPAL_PKGLIBDIR=$PWD/components site_default
 }
 
 # Sets `staged` and, within it, `prefix`.
