@@ -57,7 +57,21 @@ static int create_stream(int device UNUSED, opal_accelerator_stream_t **stream)
     return *stream ? OPAL_SUCCESS : OPAL_ERR_OUT_OF_RESOURCE;
 }
 
+#if OPAL_MAJOR_VERSION >= 6
+static bool has_ipc(void)
+{
+    return false;
+}
+
+static void get_memory_kind(ompi_memkind_t *kind)
+{
+    *kind = (ompi_memkind_t){0};
+}
+
+static int create_event(int device UNUSED, opal_accelerator_event_t **event, bool for_ipc UNUSED)
+#else
 static int create_event(int device UNUSED, opal_accelerator_event_t **event)
+#endif
 {
     *event = OBJ_NEW(opal_accelerator_event_t);
     return *event ? OPAL_SUCCESS : OPAL_ERR_OUT_OF_RESOURCE;
@@ -111,6 +125,10 @@ static opal_accelerator_base_module_t *init(void)
         .host_unregister = unregister_host,
         .get_device = get_device,
         .get_device_pci_attr = get_pci_address,
+#if OPAL_MAJOR_VERSION >= 6
+        .is_ipc_enabled = has_ipc,
+        .get_memkind = get_memory_kind,
+#endif
     };
     const int usable = PROT_READ | PROT_WRITE;
 
