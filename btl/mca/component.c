@@ -8,7 +8,12 @@
 #include "btl/mca/base/runtime.h"
 #include "btl/mca/memory/memory.h"
 
-static bool fits;
+static enum host_fit fit;
+
+static bool must_end_job(void)
+{
+    return fit == HOST_OF_OTHER_SERIES || (fit == HOST_DIFFERS && verbs_is_required());
+}
 
 /* Nothing of Open MPI's can be trusted to tell, so the launcher's variables do. */
 static bool is_first_on_host(void)
@@ -24,9 +29,9 @@ static int register_parameters(void)
     char misfit[LOG_TEXT_SIZE];
 
     /* The loader checks only a version that all series share. */
-    if (!(fits = host_fits(misfit, sizeof misfit))) {
+    if ((fit = host_compare(misfit, sizeof misfit)) != HOST_FITS) {
         verbs_parameters_register_for_misfit();
-        if (verbs_is_required() || is_first_on_host())
+        if (must_end_job() || is_first_on_host())
             dprintf(STDERR_FILENO, "btl_verbs: %s\n", misfit);
         /* After an error here, Open MPI would say that it cannot find the component. */
         return OPAL_SUCCESS;
@@ -54,11 +59,13 @@ static int open_component(void)
 {
     static ompi_hook_base_component_t hooks = {.hookm_mpi_init_bottom = end_mpi_init};
 
-    if (!fits && verbs_is_required()) {
-        dprintf(STDERR_FILENO, "btl_verbs: btl_verbs_required is set, so the job ends.\n");
+    if (must_end_job()) {
+        dprintf(STDERR_FILENO, "btl_verbs: %s, so the job ends.\n",
+                fit == HOST_DIFFERS ? "btl_verbs_required is set"
+                                    : "two series cannot share a process");
         _exit(EXIT_FAILURE);
     }
-    if (!fits)
+    if (fit != HOST_FITS)
         return OPAL_ERR_NOT_AVAILABLE;
 
     mca_base_framework_t *framework = host_symbol("ompi_hook_base_framework");

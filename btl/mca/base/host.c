@@ -67,11 +67,17 @@ static bool hwloc_fits(char *problem, size_t size)
     return false;
 }
 
-bool host_fits(char *problem, size_t size)
+static bool variant_fits(const struct variant *found, char *problem, size_t size)
+{
+    return (!cuda_matters(&ours) || found->has_cuda == ours.has_cuda) &&
+           classes_fit(problem, size) && hwloc_fits(problem, size);
+}
+
+enum host_fit host_compare(char *problem, size_t size)
 {
     /* The component that loaded us. A site can replace opal_version_string, but not its version. */
     const mca_base_component_t *loader = (mca_base_component_t *)opal_dl_base_selected_component;
-    bool fits = false;
+    enum host_fit fit = HOST_OF_OTHER_SERIES;
 
     snprintf(problem, size, "this mca_btl_verbs.so was built for ");
     describe(&ours, problem, size);
@@ -84,9 +90,8 @@ bool host_fits(char *problem, size_t size)
 
         compat_host_release = loader->mca_component_release_version;
         describe(&found, problem, size);
-        fits = found.major == ours.major && found.minor == ours.minor &&
-               (!cuda_matters(&ours) || found.has_cuda == ours.has_cuda) &&
-               classes_fit(problem, size) && hwloc_fits(problem, size);
+        if (found.major == ours.major && found.minor == ours.minor)
+            fit = variant_fits(&found, problem, size) ? HOST_FITS : HOST_DIFFERS;
     } else {
         /* We have brought a libopen-pal of our own, which nobody has initialized. */
         text_append(problem, size, "another Open MPI");
@@ -94,7 +99,7 @@ bool host_fits(char *problem, size_t size)
     text_append(problem, size,
                 ". Build it again against the Open MPI in use: put that one's lib/pkgconfig in "
                 "PKG_CONFIG_PATH, and run meson setup in a new folder.");
-    return fits;
+    return fit;
 }
 
 /* The component is not linked to libmpi, which a language binding may have opened RTLD_LOCAL. */

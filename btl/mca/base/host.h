@@ -6,11 +6,18 @@
 
 #pragma GCC visibility push(hidden)
 
+enum host_fit {
+    HOST_FITS,
+    HOST_DIFFERS,
+    /* We have brought a second libopen-pal, whose symbols hide those of the host's components. */
+    HOST_OF_OTHER_SERIES,
+};
+
 /*
  * Whether the host's structures are those of our headers. If not, `problem` gets the message for
  * the user. Call this first: it reads only what every Open MPI lays out alike.
  */
-bool host_fits(char *problem, size_t size);
+enum host_fit host_compare(char *problem, size_t size);
 /* A symbol of libmpi's, or NULL. Takes the loader's lock, so our own must not be held. */
 void *host_symbol(const char *name);
 

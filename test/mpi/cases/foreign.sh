@@ -33,7 +33,8 @@ works_or_is_refused() {
 
     # Without the wrapper, nothing stands between Open MPI and the file.
     local -x OMPI_MCA_mca_base_component_path=$1/btl/mca:SYSTEM_DEFAULT OMPI_MCA_btl=^openib,uct,ofi
-    mpirun=mpirun any_job 1 --mca pml ob1 "$programs/site" variable btl_self_latency
+    mpirun=mpirun launch 1 --mca pml ob1 "$programs/site" variable btl_self_latency || is_refused ||
+        fail "the job ended without a word of ours"
     expect_no_blame
     ! grep '^btl_verbs stats: ' err || fail "the component ran"
 }

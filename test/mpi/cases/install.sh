@@ -108,7 +108,9 @@ component_declines_other_host() {
         "$(grep -c "$message.*opal_convertor_t has .*Build it again" err)" -eq "$(count_hosts)"
     ! grep '^btl_verbs stats: ' err || fail "the component ran"
 
-    failing_job 2 -x OTHER_HOST=series --mca btl_verbs_required 1 "${disguised[@]}" collectives=100
+    failing_job 2 -x OTHER_HOST=sizes --mca btl_verbs_required 1 "${disguised[@]}" collectives=100
+    grep -q '^btl_verbs: btl_verbs_required is set' err || fail "the cause is not named"
+    failing_job 2 -x OTHER_HOST=series "${disguised[@]}" collectives=100
     grep -q "$message $(($(built_for | cut -d. -f1) + 1))" err || fail "the cause is not named"
 }
 
