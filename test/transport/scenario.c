@@ -26,10 +26,11 @@ const struct topology topologies[] = {
     {"XRC with APM", {.ports = 2}, ATOMICS_HARDWARE, .transport = TRANSPORT_XRC},
     {"one port, with default settings", {.adapters = 1}, ATOMICS_AUTO, .transport = TRANSPORT_AUTO},
     {"lanes on a fast adapter, and a weak spare",
-     {.profile = "unlike"},
+     {.profile = "unlike", .adapters = 2},
      ATOMICS_MESSAGES,
      TRANSPORT_RC,
-     .stripe_qps = 2},
+     .stripe_qps = 2,
+     .best_adapter = 1},
     {"irdma", {.profile = "irdma"}, ATOMICS_MESSAGES, .transport = TRANSPORT_RC},
 };
 const unsigned topology_count = ARRAY_LENGTH(topologies);
@@ -66,6 +67,11 @@ static unsigned draw(unsigned bound)
     return nrand48(run.random) % bound;
 }
 
+static int softib_adapter(int index)
+{
+    return index ^ topologies[run.plan->topology].best_adapter;
+}
+
 static void begin_fault(unsigned index)
 {
     static const uint64_t durations[] = {2 * MILLISECOND, 300 * MILLISECOND, 1500 * MILLISECOND};
@@ -78,7 +84,8 @@ static void begin_fault(unsigned index)
 
     *fault = (struct active_fault){
         &fault_kinds[planned->kind],
-        {planned->host, second && fabric->adapters > 1, 1 + (second && fabric->ports > 1)},
+        {planned->host, softib_adapter(second && fabric->adapters > 1),
+         1 + (second && fabric->ports > 1)},
         softib_now() + durations[choice / 4 % ARRAY_LENGTH(durations)],
     };
     if (simulation_is_verbose)
@@ -180,7 +187,7 @@ static void break_primary_conn(struct node *node, int peer)
     const struct conn *conn = primary_conn_of(node_endpoint(node, peer));
 
     if (conn)
-        softib_fail_qp(node->host, conn->adapter->index, conn->queue->qp->qp_num);
+        softib_fail_qp(node->host, softib_adapter(conn->adapter->index), conn->queue->qp->qp_num);
 }
 
 static void begin_stage(struct actor *actor)

@@ -10,6 +10,7 @@ struct topology {
     enum config_atomics atomics;
     enum config_transport transport;
     unsigned stripe_qps;
+    int best_adapter; /* softib's number for the transport's first, which most faults strike */
 };
 
 extern const struct topology topologies[];
