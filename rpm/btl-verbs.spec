@@ -7,8 +7,8 @@
 
 %global openmpi_series %(pkgconf --modversion ompi-c 2>/dev/null | cut -d. -f1,2)
 
-# Both libraries are private: one is a plugin, and the other is preloaded.
-%global __provides_exclude_from ^%{_libdir}/btl-verbs/
+# The libraries are private: one is a plugin, and the others are preloaded.
+%global __provides_exclude_from /(btl-verbs|softib)/.*[.]so$
 # Open MPI's libraries lie outside the loader's path, so our files name their folder.
 %global __brp_check_rpaths %{nil}
 
@@ -49,6 +49,7 @@ meson install -C build --no-rebuild --destdir %{buildroot}
 %doc README.md docs/*.md docs/*.svg
 %{_bindir}/*
 %{_libdir}/btl-verbs
+%{_prefix}/lib/softib
 %{_libexecdir}/btl-verbs
 %{_datadir}/btl-verbs
 %{_datadir}/modulefiles/btl-verbs
