@@ -7,7 +7,7 @@ foreach level : get_option('bindir').split('/')
   admin_prefix_from_bindir = admin_prefix_from_bindir / '..'
 endforeach
 
-foreach command : ['status', 'sweep']
+foreach command : ['status', 'sweep', 'drain']
   name = 'btl-verbs-' + command
   both = {'COMMAND': command, 'VERSION': meson.project_version()}
   configure_file(

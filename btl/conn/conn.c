@@ -214,6 +214,18 @@ void conn_set_ready(struct conn *conn, uint64_t held_until)
         conn->rail->connector->note_ready(conn);
 }
 
+void conn_set_leaving(struct conn *conn, bool is_leaving)
+{
+    struct conn_set *set = conn_set_of(conn->endpoint);
+
+    ASSERT(conn->state == CONN_READY);
+    if (is_leaving && !conn->retire.is_leaving)
+        SLIST_REMOVE(&set->ready, conn, conn, ready_entry);
+    else if (!is_leaving && conn->retire.is_leaving)
+        SLIST_INSERT_HEAD(&set->ready, conn, ready_entry);
+    conn->retire.is_leaving = is_leaving;
+}
+
 void conn_set_path(struct conn *conn, const struct path *path)
 {
     struct rail *rail = rail_at(conn->adapter->transport, path->local_rail);
@@ -303,7 +315,7 @@ void conn_close(struct conn *conn, enum conn_buffers buffers)
 
     ASSERT(conn->state != CONN_DRAINING);
     if (conn->state == CONN_READY) {
-        SLIST_REMOVE(&set->ready, conn, conn, ready_entry);
+        conn_set_leaving(conn, true);
         rail_count_conn(conn->rail, -1);
     }
     if (was_connected)

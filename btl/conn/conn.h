@@ -95,6 +95,13 @@ struct conn {
     const char *fault;   /* for the user; NULL if the failure is no news */
     uint64_t held_until; /* its rail pair has flapped, so until then it is a last resort */
     uint64_t timed_out_at, drain_until;
+    /* For connect/retire.c, which writes all but the first. */
+    struct {
+        bool is_leaving;           /* so it is not in its endpoint's `ready` list */
+        bool is_sent, is_received; /* RETIRE */
+        uint32_t position;         /* of ours */
+        uint32_t told_version;     /* of our rail's address */
+    } retire;
     LIST_ENTRY(conn) queue_entry;
     SLIST_ENTRY(conn) ready_entry;
     union {
@@ -192,6 +199,8 @@ int conn_reconnect(struct conn *conn, const struct conn_params *peer);
 void conn_set_ready(struct conn *conn, uint64_t held_until);
 /* Why the peer is offered no eager ring on the connection, or NULL if it may be. */
 const char *conn_ring_obstacle(const struct conn *conn);
+/* A ready connection that is leaving is given no RDMA. */
+void conn_set_leaving(struct conn *conn, bool is_leaving);
 /* APM has moved the connection. */
 void conn_set_path(struct conn *conn, const struct path *path);
 

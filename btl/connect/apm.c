@@ -35,7 +35,7 @@ static unsigned alt_path_score(const struct conn *conn, const struct path *path)
     const struct endpoint *endpoint = conn->endpoint;
     const struct path *current = &conn->path;
 
-    if (!path_is_usable(endpoint, path) || path_equal(path, current))
+    if (!path_is_usable(endpoint, path) || path_equal(path, current) || path_drain(endpoint, path))
         return 0;
 
     const struct rail_address *local = path_local(endpoint, path);

@@ -34,7 +34,8 @@ bool lanes_seek(struct endpoint *endpoint)
 
         /* A connection that APM has moved no longer shows that the pair's path works. */
         if (pair->path.lane != 0 || !rail_pair_is_ready(pair) ||
-            !path_equal(&conn->path, &pair->path) || !path_is_usable(endpoint, &pair->path))
+            !path_equal(&conn->path, &pair->path) || !path_is_usable(endpoint, &pair->path) ||
+            path_drain(endpoint, &pair->path))
             continue;
         is_missing |= seek_beside(endpoint, conn->adapter, pair->path);
     }

@@ -6,11 +6,12 @@
 #include "btl/connect/outage.h"
 #include "btl/connect/packet.h"
 #include "btl/connect/repair.h"
+#include "btl/connect/retire.h"
 #include "btl/message/stream.h"
 #include "btl/peer/path.h"
 #include "btl/rma/rdma.h"
 
-enum { GUESS_FROM_ROUND = 4, LAST_DOUBLING = 8, MAX_BEST_PATH_RETRIES = 3 };
+enum { GUESS_FROM_ROUND = 4, DRAINED_FROM_ROUND = 7, LAST_DOUBLING = 8, MAX_BEST_PATH_RETRIES = 3 };
 
 struct rails_in_use {
     unsigned local, remote; /* a bit for each */
@@ -26,7 +27,7 @@ static struct rails_in_use rails_in_use(const struct endpoint *endpoint, bool co
         bool is_counted =
             rail_pair_is_ready(pair) || (count_handshakes && rail_pair_is_in_handshake(pair) &&
                                          now - pair->changed_at < HANDSHAKE_TIME);
-        if (!is_counted || pair->path.lane != 0)
+        if (!is_counted || pair->path.lane != 0 || path_drain(endpoint, &pair->conn->path))
             continue;
 
         /* A main rail that is connected only to a spare is still free for a better partner. */
@@ -56,11 +57,23 @@ static bool wants_rail(const struct endpoint *endpoint, unsigned rail,
            (rail_is_main(rail_at(endpoint->transport, rail)) || !used->any_main);
 }
 
+/* A drained port is better than none, once the other paths have had a second to answer. */
+static bool needs_drained_path(const struct endpoint *endpoint, const struct path *path)
+{
+    bool is_needed = !primary_conn_of(endpoint) ||
+                     rdma_blocked_on(endpoint) == path_remote(endpoint, path)->adapter + 1u;
+
+    return is_needed && path_drain(endpoint, path) != DRAIN_FORCED &&
+           (path_search_of(endpoint)->round >= DRAINED_FROM_ROUND || !paths_avoid_drains(endpoint));
+}
+
 static bool wants_path(const struct endpoint *endpoint, const struct path *path,
                        const struct rails_in_use *used)
 {
     unsigned blocked_on = rdma_blocked_on(endpoint);
 
+    if (path_drain(endpoint, path) && !needs_drained_path(endpoint, path))
+        return false;
     return wants_rail(endpoint, path->local_rail, used) ||
            (blocked_on == path_remote(endpoint, path)->adapter + 1u &&
             !(used->remote >> path->remote_rail & 1));
@@ -76,7 +89,7 @@ static bool has_worked(const struct endpoint *endpoint, const struct path *path)
 static uint64_t preference(const struct endpoint *endpoint, const struct path *path,
                            const struct rails_in_use *used)
 {
-    bool works = path_remote(endpoint, path)->flags & RAIL_WORKS;
+    bool works = (path_remote(endpoint, path)->flags & RAIL_WORKS) && !path_drain(endpoint, path);
     bool is_free = !(used->remote >> path->remote_rail & 1);
 
     return (uint64_t)works << 63 | (uint64_t)is_free << 62 |
@@ -230,8 +243,9 @@ static bool seek_conns(struct endpoint *endpoint)
         if (!wants_rail(endpoint, rail, &used) && !has_atomic)
             continue;
         probe_rail(endpoint, rail, &used);
-        /* A port that is down needs no rounds: its return restarts the search. */
-        seeking |= !used.any || rail_works(rail_at(endpoint->transport, rail));
+        /* A port that is down or drained needs no rounds: its return restarts the search. */
+        seeking |= !used.any || (rail_works(rail_at(endpoint->transport, rail)) &&
+                                 !rail_at(endpoint->transport, rail)->drain);
     }
     return seeking;
 }
@@ -259,6 +273,7 @@ static void run_round(struct endpoint *endpoint)
     unfinished |= search->wants_lanes && lanes_seek(endpoint);
     unfinished |= apm_run_round(endpoint);
     unfinished |= repair_improve_primary_conn(endpoint);
+    unfinished |= retire_run_round(endpoint);
     outage_review(endpoint);
     search->round++;
     if (unfinished)

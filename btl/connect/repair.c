@@ -32,8 +32,9 @@ static struct conn *best_conn(const struct endpoint *endpoint)
         if (!rail_pair_is_ready(pair))
             continue;
 
-        uint64_t score = (uint64_t)!conn_is_held(pair->conn) << 63 |
-                         (uint64_t)(pair->path.lane == 0) << 62 | path_score(endpoint, &pair->path);
+        uint64_t score = (uint64_t)!path_drain(endpoint, &pair->conn->path) << 63 |
+                         (uint64_t)!conn_is_held(pair->conn) << 62 |
+                         (uint64_t)(pair->path.lane == 0) << 61 | path_score(endpoint, &pair->path);
         if (!best || score > best_score) {
             best = pair->conn;
             best_score = score;
@@ -66,6 +67,19 @@ void repair_note_ready(struct endpoint *endpoint)
     endpoint_schedule(endpoint);
 }
 
+bool repair_move_primary_conn(struct endpoint *endpoint)
+{
+    struct conn *best = best_conn(endpoint), *old = primary_conn_of(endpoint);
+
+    /* With everything acknowledged, nothing is left on the old connection or in its ring. */
+    if (!best || best == old || !send_is_acknowledged(endpoint))
+        return false;
+    choose_primary_conn(endpoint);
+    if (old->ring.slot_size)
+        ring_give_back(old);
+    return true;
+}
+
 bool repair_improve_primary_conn(struct endpoint *endpoint)
 {
     struct conn *best = best_conn(endpoint), *old = primary_conn_of(endpoint);
@@ -75,13 +89,7 @@ bool repair_improve_primary_conn(struct endpoint *endpoint)
         any_held |= rail_pair_is_ready(pair) && conn_is_held(pair->conn);
     if (!best || !old || best == old)
         return any_held;
-    /* With everything acknowledged, nothing is left on the old connection or in its ring. */
-    if (!send_is_idle(endpoint))
-        return true;
-    choose_primary_conn(endpoint);
-    if (old->ring.slot_size)
-        ring_give_back(old);
-    return any_held;
+    return !send_is_idle(endpoint) || !repair_move_primary_conn(endpoint) || any_held;
 }
 
 /* Step 1 */
@@ -122,8 +130,9 @@ void repair_lose_conn(struct rail_pair *pair)
     bool was_connected = conn->state != CONN_OFFERED;
     /* Once either end is leaving, a lost connection is no fault. */
     bool is_fault = conn->state == CONN_READY && endpoint->state == ENDPOINT_OPEN;
+    bool is_retired = conn->retire.is_sent && (conn->retire.is_received || !conn->fault);
 
-    if (is_fault)
+    if (is_fault && !is_retired)
         count_repair(pair);
     ack_timeout_note_lost(pair);
     if (conn->timed_out_at)

@@ -45,6 +45,8 @@ void repair_receive_qp_stop(struct endpoint *endpoint, const struct control *sto
 void repair_receive_xrc_stop(struct endpoint *endpoint, const struct control *stop);
 void repair_receive_qp_stopped(struct endpoint *endpoint);
 
+/* Makes a better connection primary, if no message would need a replay. Returns whether it did. */
+bool repair_move_primary_conn(struct endpoint *endpoint);
 /* Makes the best connection primary if that costs nothing. Returns whether to try again later. */
 bool repair_improve_primary_conn(struct endpoint *endpoint);
 /* For an endpoint that is over. */

@@ -47,6 +47,8 @@
 #define HOLD_DOWN SECOND
 /* For this long, a flap, a timeout or a dead neighbour counts as recent. */
 #define FAULT_MEMORY (600 * SECOND)
+/* New messages wait this long for the old ones' ACKs, so as to leave a drained port together. */
+#define RETIRE_PAUSE_LIMIT (100 * MILLISECOND)
 /* A path that answers this soon after an ACK timeout was congested, not dead. */
 #define SPURIOUS_TIMEOUT_WINDOW (100 * MILLISECOND)
 /* How long a migrated connection stays away from the path that it was made on. */

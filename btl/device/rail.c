@@ -36,6 +36,7 @@ static struct rail_address address_of(const struct rail *rail, bool works)
                     (migrates ? RAIL_MIGRATES : 0) | (uses_rdmacm ? RAIL_RDMACM : 0) |
                     (adapter->uses_xrc ? RAIL_XRC : 0) | (serves_atomics ? RAIL_SERVES_ATOMICS : 0);
     address.window = adapter->sizes.window;
+    address.drain = rail->drain;
     address.bond_members = port->bond_members;
     if (uses_rdmacm)
         address.ipoib_address = port->ipoib_address;
@@ -94,11 +95,12 @@ static void report_state(struct rail *rail, const char *problem)
     }
 }
 
-/* Whether a peer that knows only `known` would send to the wrong place. */
+/* Whether a peer that knows only `known` would send to the wrong place, or not at all. */
 static bool has_moved(const struct rail_address *known, const struct rail_address *now)
 {
     bool moved =
         known->qpn != now->qpn || known->lid != now->lid ||
+        (known->drain == DRAIN_FORCED && now->drain != DRAIN_FORCED) ||
         memcmp(known->ipoib_address.raw, now->ipoib_address.raw, sizeof(union ibv_gid)) != 0;
 
     for (unsigned i = 0; i < PORT_MAX_GIDS; i++)
@@ -200,6 +202,19 @@ void rail_query_within(struct rail *rail, uint64_t delay)
 void rail_suspect(struct rail *rail)
 {
     rail_query_within(rail, PORT_SUSPICION_DELAY);
+}
+
+void rail_set_drain(struct rail *rail, enum rail_drain drain)
+{
+    char subject[sizeof rail->published->name + 8];
+
+    snprintf(subject, sizeof subject, "drain %s", rail_name(rail));
+    if (!drain != !rail->drain)
+        transport_report_for_host(rail->adapter->transport, subject, drain,
+                                  "%s %s btl-verbs-drain.", rail_name(rail),
+                                  drain ? "is taken out of use by" : "is given back by");
+    rail->drain = drain;
+    rail_mark_changed(rail);
 }
 
 void rail_mark_published(struct rail *rail)

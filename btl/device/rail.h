@@ -14,6 +14,7 @@ struct rail {
     struct rail_traits traits; /* with the speed at which the port last worked */
     bool is_unpublished;       /* the runtime holds an address that no longer reaches this rail */
     bool reported_down;
+    enum rail_drain drain;
     unsigned connections; /* that are ready */
     uint64_t query_at, query_pause;
     const struct connector *connector;
@@ -42,6 +43,8 @@ void rail_mark_changed(struct rail *rail);
 void rail_query_within(struct rail *rail, uint64_t delay);
 /* Something failed on this rail, and the port's event may be late or lost. */
 void rail_suspect(struct rail *rail);
+/* The next query puts it into the address. */
+void rail_set_drain(struct rail *rail, enum rail_drain drain);
 void rail_mark_published(struct rail *rail);
 void rail_set_connector_number(struct rail *rail, uint32_t number);
 void rail_set_connector_ready(struct rail *rail, bool is_ready);

@@ -2,6 +2,7 @@
 #include "btl/connect/apm.h"
 #include "btl/connect/contact.h"
 #include "btl/connect/repair.h"
+#include "btl/connect/retire.h"
 #include "btl/engine/engine.h"
 #include "btl/message/disconnect.h"
 #include "btl/message/reassembly.h"
@@ -92,6 +93,10 @@ void receive_unsequenced(struct conn *conn, struct trailer *trailer, size_t leng
     bool is_valid = wire_decode_control(type, wire_payload(trailer, length), length, &control);
     if (is_valid && type == CONTROL_QP_STOP)
         repair_receive_qp_stop(endpoint, &control, true);
+    else if (is_valid && type == CONTROL_ADDRESS)
+        contact_learn_rail(endpoint, control.address.rail, &control.address.address);
+    else if (is_valid && type == CONTROL_RETIRE)
+        retire_receive(conn);
     else if (is_valid && type == CONTROL_DISCONNECT)
         disconnect_receive(endpoint, le32toh(trailer->sequence), control.wants_answer);
     else

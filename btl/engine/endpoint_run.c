@@ -5,6 +5,7 @@
 #include "btl/connect/outage.h"
 #include "btl/connect/packet.h"
 #include "btl/connect/repair.h"
+#include "btl/connect/retire.h"
 #include "btl/engine/engine.h"
 #include "btl/message/disconnect.h"
 #include "btl/message/reassembly.h"
@@ -51,6 +52,8 @@ void endpoint_run(struct endpoint *endpoint)
 {
     if (!endpoint_is_over(endpoint))
         repair_run(endpoint);
+    if (!endpoint_is_over(endpoint))
+        retire_run(endpoint);
     if (endpoint_is_over(endpoint)) {
         send_stall(endpoint);
         endpoint_request_tick(endpoint);

@@ -1,4 +1,4 @@
-/* Keeps this rank's state in files, for btl-verbs-status. docs/state-files.md has the fields. */
+/* Keeps this rank's state in files, and obeys btl-verbs-drain. See docs/state-files.md. */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "btl/engine/engine.h"
+#include "btl/status/drain.h"
 #include "btl/status/state_file.h"
 #include "btl/status/waits.h"
 
@@ -63,16 +64,15 @@ static void record_identity(struct recorder *recorder, const struct transport *t
 
 static void record_rail(struct record *record, const struct rail *rail)
 {
-    char guid[24];
+    char guid[GUID_TEXT_SIZE];
 
-    snprintf(guid, sizeof guid, "%016" PRIx64,
-             (uint64_t)be64toh(rail->adapter->abilities.attributes.node_guid));
     record_open(record, NULL, '{');
     record_text(record, "port", rail_name(rail));
-    record_text(record, "guid", guid);
+    record_text(record, "guid", rail_guid(rail, guid));
     record_text(record, "state", rail_works(rail) ? "up" : "down");
     record_number(record, "connections", rail->connections);
     record_number(record, "bytes", rail->bytes);
+    drain_record(rail, record);
     record_close(record, '}');
 }
 
@@ -180,6 +180,20 @@ static void note_traffic(struct recorder *recorder, const struct transport *tran
     recorder->traffic = traffic;
 }
 
+static void obey_drain_requests(struct transport *transport)
+{
+    enum rail_drain drains[MAX_RAILS];
+
+    drain_read_requests(transport, drains);
+    FOR_EACH_RAIL (rail, transport) {
+        if (rail->drain == drains[rail->index])
+            continue;
+        rail_set_drain(rail, drains[rail->index]);
+        if (adapter_is_open(rail->adapter))
+            engine_query_rail(rail);
+    }
+}
+
 void recorder_step(struct engine *engine)
 {
     struct transport *transport = &engine->transport;
@@ -193,6 +207,7 @@ void recorder_step(struct engine *engine)
     recorder->live_at = now + LIVE_INTERVAL;
     if (keeps)
         recorder->kept_at = now + KEPT_INTERVAL;
+    obey_drain_requests(transport);
     note_traffic(recorder, transport, now);
     waits_review(&recorder->waits, transport);
     save(recorder, transport, keeps);
@@ -228,6 +243,7 @@ void recorder_open(struct engine *engine)
     if (config->keep_dir[0])
         check_kept_file(recorder, transport,
                         kept_file_open(&recorder->kept, config->keep_dir, recorder->name));
+    obey_drain_requests(transport);
     save(recorder, transport, true);
 }
 

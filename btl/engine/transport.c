@@ -8,6 +8,7 @@
 #include "btl/connect/outage.h"
 #include "btl/connect/rdmacm/rdmacm.h"
 #include "btl/connect/repair.h"
+#include "btl/connect/retire.h"
 #include "btl/connect/ud/ud.h"
 #include "btl/engine/engine.h"
 #include "btl/message/disconnect.h"
@@ -26,6 +27,7 @@ static const size_t part_sizes[PART_COUNT] = {
     [PART_ATOMIC_QPS] = sizeof(struct atomic_qps),
     [PART_RAIL_PAIRS] = sizeof(struct rail_pair_list),
     [PART_REPAIR] = sizeof(struct repair),
+    [PART_RETIREMENT] = sizeof(struct retirement),
     [PART_PATH_SEARCH] = sizeof(struct path_search),
     [PART_ACK_TIMEOUT] = sizeof(struct spurious_timeouts),
     [PART_OUTAGE] = sizeof(struct outage),

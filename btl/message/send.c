@@ -210,7 +210,8 @@ static bool complete_or_await(struct endpoint *endpoint, struct send_request *se
 static bool way_is_clear(const struct endpoint *endpoint)
 {
     return primary_conn_of(endpoint) && !send_has_queued(endpoint) &&
-           !backlog_of(endpoint)->is_replaying && endpoint->state == ENDPOINT_OPEN;
+           !backlog_of(endpoint)->is_replaying && !backlog_of(endpoint)->is_paused &&
+           endpoint->state == ENDPOINT_OPEN;
 }
 
 bool send_is_idle(const struct endpoint *endpoint)
@@ -302,6 +303,15 @@ void send_set_primary_conn(struct endpoint *endpoint, struct conn *conn)
     endpoint_schedule(endpoint);
 }
 
+void send_set_paused(struct endpoint *endpoint, bool is_paused)
+{
+    if (is_paused == backlog_of(endpoint)->is_paused)
+        return;
+    backlog_of(endpoint)->is_paused = is_paused;
+    send_stall(endpoint);
+    endpoint_schedule(endpoint);
+}
+
 enum conn_buffers send_buffers_on(const struct conn *conn)
 {
     const struct endpoint *endpoint = conn->endpoint;
@@ -371,8 +381,8 @@ void send_flush(struct endpoint *endpoint)
         return;
     if (tx->conn)
         replay(endpoint);
-    while (tx->conn && backlog->replay_left == 0 && (send = STAILQ_FIRST(&backlog->queued)) &&
-           post_request(endpoint, send)) {
+    while (tx->conn && backlog->replay_left == 0 && !backlog->is_paused &&
+           (send = STAILQ_FIRST(&backlog->queued)) && post_request(endpoint, send)) {
         STAILQ_REMOVE_HEAD(&backlog->queued, entry);
         if (complete_or_await(endpoint, send))
             send->done(send, 0);

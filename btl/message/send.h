@@ -16,7 +16,7 @@ struct backlog {
     uint32_t replay_end; /* the send queue position of the last replayed message */
     uint32_t held_ack;   /* that came during the replay */
     uint32_t delivered;  /* the end of the last send that completed on delivery */
-    bool is_replaying, completes_on_delivery;
+    bool is_replaying, is_paused, completes_on_delivery;
 };
 
 static inline struct backlog *backlog_of(const struct endpoint *endpoint)
@@ -34,6 +34,11 @@ static inline bool send_has_queued(const struct endpoint *endpoint)
     return !STAILQ_EMPTY(&backlog_of(endpoint)->queued);
 }
 
+static inline bool send_is_acknowledged(const struct endpoint *endpoint)
+{
+    return send_unacked_count(endpoint) == 0 && !backlog_of(endpoint)->is_replaying;
+}
+
 /* Whether all our messages are acknowledged, and a new one could be posted at once. */
 bool send_is_idle(const struct endpoint *endpoint);
 
@@ -47,6 +52,8 @@ void send_control(struct endpoint *endpoint, const struct control *control);
 void send_flush(struct endpoint *endpoint);
 /* Whatever is not acknowledged is replayed on that connection, which may be NULL. */
 void send_set_primary_conn(struct endpoint *endpoint, struct conn *conn);
+/* While paused, new messages wait in the queue. */
+void send_set_paused(struct endpoint *endpoint, bool is_paused);
 /* What the adapter may still read if this connection is closed. */
 enum conn_buffers send_buffers_on(const struct conn *conn);
 /* Whether the peer may still lack something that its client waits for. */

@@ -58,6 +58,18 @@ unsigned paths_from(const struct endpoint *endpoint, unsigned local_rail,
     return count;
 }
 
+bool paths_avoid_drains(const struct endpoint *endpoint)
+{
+    struct path paths[MAX_PATHS_FROM_RAIL];
+
+    FOR_EACH_RAIL (rail, endpoint->transport)
+        for (unsigned count = paths_from(endpoint, rail->index, paths), i = 0; i < count; i++)
+            if (!path_drain(endpoint, &paths[i]) &&
+                (path_remote(endpoint, &paths[i])->flags & RAIL_WORKS))
+                return true;
+    return false;
+}
+
 static const struct gid *find_gid(const struct rail_address *rail, const union ibv_gid *value)
 {
     for (unsigned i = 0; i < rail->gid_count; i++)
@@ -131,6 +143,8 @@ const char *path_drawback(const struct endpoint *endpoint, const struct path *pa
 {
     if (!(path_remote(endpoint, path)->flags & RAIL_WORKS))
         return "the peer's port does not work";
+    if (path_drain(endpoint, path))
+        return "a port is drained";
     if (path_score(endpoint, path) > path_score(endpoint, chosen))
         return "it has not answered, or carries another connection";
     if (path_role(endpoint, path) == ROLE_SLOW_SPARE &&

@@ -27,6 +27,13 @@ static inline uint32_t path_speed(const struct endpoint *endpoint, const struct 
     return MIN(path_local(endpoint, path)->megabits, path_remote(endpoint, path)->megabits);
 }
 
+static inline enum rail_drain path_drain(const struct endpoint *endpoint, const struct path *path)
+{
+    return MAX(path_local(endpoint, path)->drain, path_remote(endpoint, path)->drain);
+}
+
+/* Whether the addresses allow a path between two ports that work, and are not drained. */
+bool paths_avoid_drains(const struct endpoint *endpoint);
 /* Every path that the addresses allow. Only an answer shows that a path works. */
 unsigned paths_from(const struct endpoint *endpoint, unsigned local_rail,
                     struct path paths[MAX_PATHS_FROM_RAIL]);

@@ -31,6 +31,16 @@ static void code_version(struct codec *codec)
     codec_require(codec, codec_number(codec, WIRE_VERSION, 1) == WIRE_VERSION);
 }
 
+static void code_lmc_and_drain(struct codec *codec, struct rail_address *rail)
+{
+    enum { LMC_VALUES = 8 };
+    uint8_t both = rail->drain * LMC_VALUES + rail->lmc;
+
+    CODEC_FIELD_BETWEEN(codec, both, 0, (DRAIN_FORCED + 1) * LMC_VALUES - 1);
+    rail->lmc = both % LMC_VALUES;
+    rail->drain = both / LMC_VALUES;
+}
+
 static void code_rail(struct codec *codec, struct rail_address *rail)
 {
     CODEC_FIELD(codec, rail->version);
@@ -40,7 +50,7 @@ static void code_rail(struct codec *codec, struct rail_address *rail)
     CODEC_FIELD(codec, rail->lid);
     codec_require(codec,
                   rail->qpn <= LARGEST_24_BITS && rail->megabits > 0 && rail->max_message > 0);
-    CODEC_FIELD_BETWEEN(codec, rail->lmc, 0, 7);
+    code_lmc_and_drain(codec, rail);
     CODEC_FIELD_BETWEEN(codec, rail->mtu, IBV_MTU_256, IBV_MTU_4096);
     CODEC_FIELD_BETWEEN(codec, rail->adapter, 0, MAX_RAILS - 1);
     CODEC_FIELD(codec, rail->flags);
@@ -166,6 +176,7 @@ static void code_control(struct codec *codec, struct control *control)
     switch (control->type) {
     case CONTROL_ACK:
     case CONTROL_QP_STOPPED:
+    case CONTROL_RETIRE:
         break;
     case CONTROL_DISCONNECT:
         CODEC_FIELD_BETWEEN(codec, control->wants_answer, 0, 1);

@@ -79,6 +79,12 @@ enum rail_flag {
     RAIL_SLOW = 128, /* a spare for its speed, and not for its distance */
 };
 
+enum rail_drain {
+    DRAIN_NONE,
+    DRAIN_ASKED,  /* the rail carries only what no other can */
+    DRAIN_FORCED, /* it carries nothing */
+};
+
 struct rail_address {
     uint32_t version; /* rises with every change */
     uint32_t qpn;     /* of the rail's UD QP; with rdma_cm, the port that the rail listens on */
@@ -87,6 +93,7 @@ struct rail_address {
     uint8_t lmc, mtu, adapter, flags, gid_count;
     uint8_t window; /* how many messages a peer may send to this rail ahead of our ACKs */
     uint8_t bond_members;
+    uint8_t drain;
     struct gid gids[PORT_MAX_GIDS];
     union ibv_gid ipoib_address; /* with rdma_cm */
 };
@@ -173,6 +180,7 @@ enum control_type {
     CONTROL_ATOMIC_QP_ACCEPT,
     CONTROL_ATOMIC_QP_CHECK,
     CONTROL_ATOMIC_QP_LOST,
+    CONTROL_RETIRE,
 };
 
 /* One end of the QPs for atomics. CHECK and LOST have only the epoch. */

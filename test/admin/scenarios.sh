@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What btl-verbs-status and btl-verbs-drain must do on any fabric. The caller sets
 # `status_hosts` and `remote_shell`.
-declare build status_hosts remote_shell
+declare build count status_hosts remote_shell
 
 admin=$build/btl/admin
 
@@ -38,7 +38,7 @@ names_each_cause() {
     "${remote_shell[@]}" "$1" kill -STOP "$pid"
     await_status "$waited is stopped"
     "${remote_shell[@]}" "$1" kill -CONT "$pid"
-    touch return
+    : >return
     expect_progress
 
     eval "$2"
@@ -50,4 +50,35 @@ names_each_cause() {
     stop_traffic
     status_says 'No running rank was found' || fail "the status shows a job that has finished"
     ! grep '^Job' status || fail "the ranks left files"
+}
+
+# drain_on HOST ARGUMENT...
+drain_on() {
+    "${remote_shell[@]}" "$1" OMPI_MCA_btl_verbs_status_dir="${OMPI_MCA_btl_verbs_status_dir-}" \
+        "$admin/btl-verbs-drain" --timeout 60 "${@:2}"
+}
+
+sends_more_on() {
+    expect_progress
+    count_exceeds "rail$1_bytes" "$2"
+}
+
+# cable_is_changed HOST PORT RAIL DOWN_COMMAND UP_COMMAND, under traffic on two rails.
+cable_is_changed() {
+    read_count "rail$3_bytes"
+    await "traffic on $2" sends_more_on "$3" $((count + (1 << 20)))
+    drain_on "$1" "$2"
+    expect_progress
+    eval "$4"
+    expect_progress
+    eval "$5"
+    drain_on "$1" --undo "$2"
+    read_count "rail$3_bytes"
+    await "traffic to return to $2" sends_more_on "$3" $((count + (1 << 20)))
+}
+
+expect_no_fault() {
+    expect_total '(repairs|replayed|migrations)' -eq 0
+    expect "the notices of anything but the drain" \
+        "$(grep '^btl_verbs on' err | grep -v 'by btl-verbs-drain')" = ''
 }

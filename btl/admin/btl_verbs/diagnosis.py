@@ -14,7 +14,7 @@ WORTH_TELLING = 2.0
 ABSENCES = {OUTSIDE_MPI: "has been outside MPI for {}",
             STOPPED: "is stopped, and was last in MPI {} ago",
             KILLED: "has ended without MPI_Finalize, and was last in MPI {} ago"}
-URGENCY = ["killed", "stopped", "no-path", "outside-mpi", "unknown", "port-down", "idle"]
+URGENCY = ["killed", "stopped", "drained", "no-path", "outside-mpi", "unknown", "port-down", "idle"]
 
 
 @dataclass
@@ -58,6 +58,9 @@ def explain(rank: Rank, wait: Wait, peer: Optional[Rank]) -> tuple[str, str]:
     is_absent = peer is not None and peer.state in ABSENCES
     also = f". Rank {peer.rank} {absence(peer)}" if peer and is_absent else ""
     for end in rank, peer:
+        forced = [rail.port for rail in end.rails if rail.drain == "forced"] if end else []
+        if end and forced and (wait.connection != "ready" or not is_absent):
+            return "drained", f": {text.some(forced)} on {end.host} is drained by force{also}"
         if end and end.state == IN_MPI and has_no_port(end):
             return "no-path", f": no port of {end.host} works{also}"
     # An adapter answers for a rank that is absent, so only a death explains a lost connection.
@@ -83,7 +86,8 @@ def known_waits(job: list[Rank], everyone: dict[tuple[int, int, int], Rank]) -> 
         for wait in long_waits(rank):
             cause, words = explain(rank, wait, everyone.get((rank.uid, wait.job, wait.rank)))
             # A broken path is one finding for its two hosts, however many ranks it holds up.
-            key = frozenset((rank.host, wait.host)) if cause == "no-path" else (wait.job, wait.rank)
+            key = (frozenset((rank.host, wait.host)) if cause in ("no-path", "drained")
+                   else (wait.job, wait.rank))
             groups[cause, key].append((rank, wait, words))
     for (cause, _), group in groups.items():
         first, wait, words = max(group, key=lambda each: each[1].waited_seconds)
@@ -123,7 +127,7 @@ def likely_waits(job: list[Rank], named: set[Optional[int]]) -> Iterator[Finding
 def lost_ports(job: list[Rank]) -> Iterator[Finding]:
     """A port that the job never used may have no cable."""
     ports = {(rank.host, rail.port) for rank in job for rail in rank.rails
-             if rank.state == IN_MPI and rail.state == "down" and rail.bytes}
+             if rank.state == IN_MPI and rail.state == "down" and rail.bytes and not rail.drain}
     for host, port in sorted(ports):
         yield Finding("port-down", job[0].job, None, host, [], 0, f"Port {port} on {host} is down.")
 

@@ -46,6 +46,7 @@ def as_prometheus(view: View, findings: list[Finding]) -> str:
             metrics[name if name in GAUGES else f"{name}_total"][labels(**who)] = value
         for rail in rank.rails:
             metrics["rail_up"][labels(**who, port=rail.port)] = int(rail.state == "up")
+            metrics["rail_drained"][labels(**who, port=rail.port)] = int(bool(rail.drain))
             metrics["rail_bytes_total"][labels(**who, port=rail.port)] = rail.bytes
     causes = Counter(finding.cause for finding in findings)
     metrics["findings"] = {labels(cause=cause): causes[cause] for cause in URGENCY}

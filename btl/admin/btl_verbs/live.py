@@ -11,7 +11,6 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, BinaryIO, Optional
 
 from . import records
@@ -114,15 +113,21 @@ def other_hosts(hosts: list[str], shell: list[str], program: str, status_dir: st
                 timeout: float) -> View:
     words = shlex.join([program, "--dump", "--dir", os.path.abspath(status_dir)])
     view = View()
+    others = [host for host in hosts if host != socket.gethostname()]
+
+    def ask(host: str) -> Any:
+        return ask_host([*shell, host, words], timeout)
+
     with ThreadPoolExecutor(HOSTS_AT_ONCE) as pool:
-        answers = pool.map(partial(ask_host, timeout=timeout),
-                           ([*shell, host, words] for host in hosts))
-        for host, answer in zip(hosts, answers):
+        for host, answer in zip(others, pool.map(ask, others)):
             if isinstance(answer, str):
                 view.silent_hosts.append(host)
                 view.problems.append(f"cannot ask {host}: {escape(answer)}")
             else:
                 add_dump(view, answer, f"{host}: ")
+    # This host comes last, so that its ranks are seen at about the same time as the others.
+    if others != hosts:
+        add_dump(view, dump(status_dir))
     # A host may have been asked under two names.
     view.ranks = list({(rank.uid, rank.job, rank.rank, rank.started): rank
                        for rank in view.ranks}.values())

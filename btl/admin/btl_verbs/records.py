@@ -49,6 +49,10 @@ class Rail:
     state: str
     connections: int
     bytes: int
+    drain: str
+    held_by: str
+    peer_rank: int
+    peer_host: str
 
 
 @dataclass
@@ -87,7 +91,8 @@ class Rank:
                          if name.isascii() and name.isidentifier()}
         self.rails = [
             Rail(rail.text("port"), rail.text("guid"), rail.text("state"),
-                 rail.number("connections"), rail.number("bytes"))
+                 rail.number("connections"), rail.number("bytes"), rail.text("drain"),
+                 rail.text("held_by"), rail.number("peer_rank"), rail.text("peer_host"))
             for rail in fields.items("rails")]
         self.events = [Event(event.seconds("time"), event.text("text"))
                        for event in fields.items("events")]

@@ -26,6 +26,10 @@ def title(rank: Rank) -> str:
     return f"Job {rank.job} ({rank.program}{batch})"
 
 
+def rail_state(rail: Rail) -> str:
+    return "draining" if rail.held_by else "drained" if rail.drain else rail.state
+
+
 class Screen:
     def __init__(self, shows_all: bool, earlier: Optional[View]) -> None:
         self.shows_all = shows_all
@@ -54,7 +58,7 @@ class Screen:
             head = [str(rank.rank), rank.host, str(rank.pid), STATES.get(rank.state, rank.state),
                     "now" if rank.state == IN_MPI else f"{text.duration(rank.age)} ago"]
             for rail in rank.rails:
-                rows.append([*head, rail.port, rail.state, text.size(rail.bytes),
+                rows.append([*head, rail.port, rail_state(rail), text.size(rail.bytes),
                              self.rate(rank, rail)])
                 head = [""] * len(head)
         yield from text.table(rows, "><><<<<>>")

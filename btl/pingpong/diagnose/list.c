@@ -211,8 +211,12 @@ static void write_details(struct json *json, const struct listed_port *listed)
 {
     const struct surveyed_port *surveyed = listed->surveyed;
     const struct port *port = &surveyed->port;
+    char guid[17];
 
+    snprintf(guid, sizeof guid, "%016llx",
+             (unsigned long long)be64toh(surveyed->abilities.attributes.node_guid));
     json_string(json, "state", ibv_port_state_str(port->attributes.state));
+    json_string(json, "guid", guid);
     json_string(json, "link_layer", link_layer(port));
     json_integer(json, "megabits_per_second", port->megabits);
     json_integer(json, "mtu", port_mtu(surveyed));

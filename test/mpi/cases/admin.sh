@@ -7,13 +7,13 @@ declare top build admin count programs mpirun
 test_case status-reader --bare -- admin_tests reader
 test_case status-causes --slow -- with_status names_each_cause host1 \
     'softib cable 1/softib0:1 cut' 'softib cable 1/softib0:1 mend'
-test_case status-forms --both-series -- with_status status_in_every_form
+test_case status-forms --slow -- with_status status_in_every_form
 test_case status-bad-folders --slow -- with_status job_survives_bad_folders
 test_case kept-after-sigkill -- with_status kept_after KILL
 test_case kept-after-sigterm --slow -- with_status kept_after TERM
 test_case kept-after-abort --slow -- with_status kept_after abort
 test_case kept-after-giving-up --slow -- with_status kept_after giving-up
-test_case notice-once-for-host --adapters 2 -- with_status port_fault_is_one_line
+test_case notice-once-for-host --slow --adapters 2 -- with_status port_fault_is_one_line
 
 admin_tests() {
     BUILD=$build python3 -B "$top/test/admin/$1_test.py" "${@:2}"
