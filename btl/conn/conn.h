@@ -10,8 +10,8 @@
 
 #include "btl/conn/connector.h"
 #include "btl/conn/send_queue.h"
-#include "btl/device/post.h"
 #include "common/idmap.h"
+#include "common/post.h"
 
 enum conn_state {
     CONN_OFFERED,  /* we have asked, and know nothing of the other end */

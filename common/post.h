@@ -1,9 +1,9 @@
 /*
- * Posting WRs and polling CQEs. The transport does so only through this header, so another way to
+ * Posting WRs and polling CQEs. The product does so only through this header, so another way to
  * post has one place to go. Each post returns 0 or an errno.
  */
-#ifndef BTL_DEVICE_POST_H
-#define BTL_DEVICE_POST_H
+#ifndef COMMON_POST_H
+#define COMMON_POST_H
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>
