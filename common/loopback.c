@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/post.h"
 #include "common/qp.h"
 
 enum { ACK_TIMEOUT = 14, MOST_POLLS = 20000 };
@@ -50,7 +51,7 @@ bool loopback_wait(struct ibv_qp *qp, struct ibv_wc *wc)
 {
     int count = 0;
 
-    for (int i = 0; i < MOST_POLLS && !(count = ibv_poll_cq(qp->send_cq, 1, wc)); i++)
+    for (int i = 0; i < MOST_POLLS && !(count = poll_cqes(qp->send_cq, wc, 1)); i++)
         sched_yield();
     return count > 0;
 }
@@ -68,17 +69,14 @@ void loopback_close(struct ibv_qp *qp)
 /* Sends the byte at `address` to the byte after it. */
 static bool send_inline(struct ibv_qp *qp, const char *address, uint32_t lkey)
 {
-    struct ibv_sge source = {(uintptr_t)address, 1, lkey}, target = {source.addr + 1, 1, lkey};
-    struct ibv_recv_wr recv = {.sg_list = &target, .num_sge = 1}, *bad_recv;
-    struct ibv_send_wr send = {.sg_list = &source,
-                               .num_sge = 1,
-                               .opcode = IBV_WR_SEND,
-                               .send_flags = IBV_SEND_INLINE},
-                       *bad_send;
+    struct wr_head send = {
+        .qp = qp, .local = {(uintptr_t)address, 1, lkey}, .flags = IBV_SEND_INLINE};
+    struct recv_wr recv;
     struct ibv_wc wc;
 
-    return ibv_post_recv(qp, &recv, &bad_recv) == 0 && ibv_post_send(qp, &send, &bad_send) == 0 &&
-           loopback_wait(qp, &wc) && wc.status == IBV_WC_SUCCESS;
+    recv_wr_init(&recv, 0, (struct ibv_sge){(uintptr_t)address + 1, 1, lkey});
+    return post_recvs(qp, &recv) == 0 && post_send(&send) == 0 && loopback_wait(qp, &wc) &&
+           wc.status == IBV_WC_SUCCESS;
 }
 
 /*

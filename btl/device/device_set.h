@@ -53,6 +53,12 @@ static inline struct rail *rail_at(const struct transport *transport, unsigned i
 #define FOR_EACH_RAIL_OF(each, adapter)                                                            \
     for (struct rail * (each) = NULL; ((each) = adapter_next_rail((adapter), (each)));)
 
+/* The most that one pool, or the send queues, should pin on one adapter. */
+static inline uint64_t lock_budget_share(const struct transport *transport)
+{
+    return transport->memlock_limit / MAX(devices_of(transport)->lock_budget.sharers, 1) / 4;
+}
+
 /* Gives each rail the connector for its adapter. Opens nothing. False means no memory. */
 bool devices_init(struct transport *transport, const struct transport_options *options,
                   const struct connector *ud, const struct connector *rdmacm);

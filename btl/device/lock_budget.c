@@ -18,11 +18,6 @@ static struct lock_budget *budget_of(const struct transport *transport)
     return &devices_of(transport)->lock_budget;
 }
 
-uint64_t lock_budget_share(const struct transport *transport)
-{
-    return transport->memlock_limit / MAX(budget_of(transport)->sharers, 1) / 4;
-}
-
 static uint64_t bytes_in_use(const struct transport *transport)
 {
     uint64_t bytes = transport->counters[COUNTER_PINNED];

@@ -16,9 +16,6 @@ struct lock_budget {
     uint64_t qp_bytes[MAX_RAILS];
 };
 
-/* The most that one pool, or the send queues, should pin on one adapter. */
-uint64_t lock_budget_share(const struct transport *transport);
-
 /*
  * Whether so many more bytes may be pinned: for buffers that make the transport faster, and for the
  * user's memory. Both reclaim the client's cached regions for it. False means ENOMEM.
