@@ -10,7 +10,7 @@
 /* An endpoint's part. */
 struct path_search {
     async_id timer;
-    unsigned round; /* since the last restart */
+    uint16_t round; /* since the last restart; a wrap only shortens some pauses */
     bool is_timed, is_queued, is_wanted, wants_all_rails, wants_lanes;
     struct endpoint *endpoint; /* while it is queued */
     TAILQ_ENTRY(path_search) entry;

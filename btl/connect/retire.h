@@ -15,10 +15,10 @@
 
 #include "btl/conn/conn.h"
 
-/* An endpoint's part. */
+/* An endpoint's part. In one word, or every endpoint would take another area. */
 struct retirement {
-    bool is_under_way;
-    uint64_t pause_ends_at;
+    uint64_t pause_ends_at : 63;
+    bool is_under_way : 1;
 };
 
 /* Why a connection on a drained path is still there, from the least lasting reason to the most. */
