@@ -53,6 +53,7 @@ queue_sizes() {
         bytes+=("$(fabric_count queue_bytes)")
         stop_traffic
     done
+    expect_used inline
     figure "a rank with one peer has $((bytes[0] / 2048)) KiB of queues"
     expect "the KiB of one QP" $(((bytes[1] - bytes[0]) / 8 / 1024)) -eq 32
 }
@@ -72,7 +73,7 @@ many_peers_under_8_mib() {
 # on_mlx5 rings|no-rings FUNCTION ARGUMENT...
 on_mlx5() {
     "${@:2}"
-    expect_used bytes_mlx5_0:1 inline
+    expect_used bytes_mlx5_0:1
     expect "the number of doorbells" "$(fabric_count doorbells)" -gt 0
     if [ "$1" = rings ]; then
         expect_used ring_sends
