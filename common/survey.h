@@ -18,13 +18,13 @@ enum port_verdict {
 
 struct surveyed_port {
     char device[IBV_SYSFS_NAME_MAX];
-    uint8_t number; /* 0: the device did not open */
     struct device_abilities abilities;
     struct port port;
     struct locality locality;
     enum rail_role role;
     enum port_verdict verdict;
     int error;
+    uint8_t number;                  /* 0: the device did not open */
     char reason[SURVEY_REASON_SIZE]; /* empty for PORT_USED */
 };
 

@@ -115,9 +115,9 @@ static unsigned count_lanes(const struct conn *conn)
 /* A path's lanes share its speed. */
 static uint64_t speed_of(const struct conn *conn)
 {
-    uint32_t sharers = conn->lane ? MAX(count_lanes(conn), 1) : 1;
+    uint32_t sharers = conn->lane ? count_lanes(conn) : 1;
 
-    return MAX(path_speed(conn->endpoint, &conn->path) / sharers, 1);
+    return MAX(path_speed(conn->endpoint, &conn->path) / MAX(sharers, 1), 1);
 }
 
 static bool is_less_loaded(const struct conn *conn, const struct conn *other)

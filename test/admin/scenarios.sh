@@ -38,7 +38,7 @@ names_each_cause() {
     "${remote_shell[@]}" "$1" kill -STOP "$pid"
     await_status "$waited is stopped"
     "${remote_shell[@]}" "$1" kill -CONT "$pid"
-    : >return
+    : >./return
     expect_progress
 
     eval "$2"

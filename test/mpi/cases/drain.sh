@@ -46,7 +46,7 @@ holders_are_named() {
         drain_ends_with 1 'rank 1 of job .*: it has been outside MPI' host1 -t 1 softib1
     await "the absent peer to be named" \
         drain_ends_with 1 'rank 0 of job .*: rank 1 on host1 has not let go' host0 -t 1 softib1
-    : >return
+    : >./return
     drain_on host0 softib1
     drain_on host1 softib1
     status_answer
