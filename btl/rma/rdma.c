@@ -107,8 +107,10 @@ static unsigned count_lanes(const struct conn *conn)
     const struct conn *each;
     unsigned count = 0;
 
-    SLIST_FOREACH (each, &conn_set_of(conn->endpoint)->ready, ready_entry)
-        count += each->lane > 0 && conn_is_usable(each) && path_equal(&each->path, &conn->path);
+    SLIST_FOREACH (each, &conn_set_of(conn->endpoint)->ready, ready_entry) {
+        if (each->lane > 0 && conn_is_usable(each) && path_equal(&each->path, &conn->path))
+            count++;
+    }
     return count;
 }
 
