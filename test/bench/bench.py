@@ -6,8 +6,11 @@ from pathlib import Path
 
 import report
 import targets
-from launch import TRANSPORTS, BenchError, Launcher, in_prefix
+from launch import Launcher
 from measures import GROUPS, NEED_SOFTIB, RUN_ONCE
+from transports import OPENIB, UCX, VERBS, BenchError
+
+TRANSPORTS = (VERBS, OPENIB, UCX)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -43,10 +46,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     hosts = arguments.hosts.split(",") if arguments.hosts else []
-    newest = arguments.newest_ucx and in_prefix(
-        arguments.build.with_name("bench-openmpi5"), arguments.newest_ucx.resolve()
-    )
-    launcher = Launcher(arguments.build, tuple(hosts), newest)
+    launcher = Launcher(arguments.build, tuple(hosts))
     transports = [transport for transport in TRANSPORTS if transport.name in arguments.only]
     folder = arguments.output or arguments.build / "bench"
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Sums a callgrind profile by shared object."""
+"""Sums a callgrind profile by shared object and by function."""
 
 import os
 import re
@@ -12,25 +12,35 @@ class Profile:
     """Counts of instructions."""
 
     by_library: Counter[str] = field(default_factory=Counter)
-    in_device: int = 0  # inside calls into the device's library, with all that those call
+    by_function: Counter[tuple[str, str]] = field(default_factory=Counter)  # library, function
+    # From one library into another, with all that the callee calls.
+    calls: Counter[tuple[str, str]] = field(default_factory=Counter)
 
-    def outside_device(self) -> int:
-        return self.by_library.total() - self.in_device
+    def outside(self, device: str) -> int:
+        """`device` is a part of the file name of the library that is left out."""
+        inside = sum(
+            count
+            for (caller, callee), count in self.calls.items()
+            if device in callee and device not in caller
+        )
+        return self.by_library.total() - inside
 
 
-def read_profile(path: Path, device: str) -> Profile:
-    """`device` is a part of the file name of the device's library."""
+def read_profile(path: Path) -> Profile:
     profile = Profile()
-    names: dict[str, str] = {}
-    library, callee, is_call = "?", "", False
+    names: dict[tuple[str, str], str] = {}
+    library, function, callee, is_call = "?", "?", "", False
 
     for line in path.read_text().splitlines():
-        if named := re.match(r"(c?ob)=\((\d+)\) ?(.*)", line):
-            name = names.setdefault(named[2], os.path.basename(named[3]))
-            if named[1] == "ob":
-                library = name
-            else:
-                callee = name
+        if named := re.match(r"(c?)(ob|fn)=\((\d+)\) ?(.*)", line):
+            name = names.setdefault((named[2], named[3]), os.path.basename(named[4]))
+            match named[1] + named[2]:
+                case "ob":
+                    library = name
+                case "fn":
+                    function = name
+                case "cob":
+                    callee = name
         elif line.startswith("calls="):
             is_call = True
         elif re.match(r"[-+*\d]", line):
@@ -38,7 +48,8 @@ def read_profile(path: Path, device: str) -> Profile:
             count = int(fields[1]) if len(fields) > 1 else 0
             if not is_call:
                 profile.by_library[library] += count
-            elif device in callee and device not in library:
-                profile.in_device += count
+                profile.by_function[library, function] += count
+            elif callee:
+                profile.calls[library, callee] += count
             callee, is_call = "", False
     return profile

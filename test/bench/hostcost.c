@@ -1,95 +1,213 @@
 /*
- * hostcost BYTES|idle ROUNDS, on two ranks of one host under callgrind: the instructions that a
- * host spends on one message, or on one progress call with nothing to do. hostcost.py runs it.
+ * hostcost PATTERN BYTES ROUNDS [threads]: what a host spends inside MPI's calls when it never has
+ * to wait. hostcost.py runs it under callgrind. BYTES must be few enough to go eagerly.
  *
- * The ranks play ping-pong and take turns through a shared word, so each MPI_Recv finds its message
- * delivered and no waiting is counted. BYTES must be few enough to go eagerly.
+ *   blocking   in each round, a rank does one MPI_Send and one MPI_Recv
+ *   window     the same number of MPI_Isend and MPI_Irecv, 64 at a time, with MPI_Waitall
+ *   idle       one MPI_Iprobe that finds nothing
+ *   behind     one MPI_Recv, while 10,000 unexpected messages of a third rank wait
+ *   alone      the same, after those messages were received
  */
-#include <fcntl.h>
-#include <sched.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
-#include <valgrind/callgrind.h>
 
-#include "support.h"
+#include "lockstep.h"
+#include "meter.h"
 
-enum { WARM_UP_ROUNDS = 2000, TURN_PATIENCE_SECONDS = 60 };
+/* Settling goes round every queue, so that no pool still grows during the count. */
+enum { WARM_UP_ROUNDS = 256, SETTLING_ROUNDS = 8192, WINDOW = 64, BACKLOG = 10000 };
+enum { WARM_UP_TAG, MEASURED_TAG, BACKLOG_TAG };
 
-static atomic_int *share_turn(void)
+static char *buffers; /* one for each message of a window */
+static int size;
+static uint64_t sequence;
+
+static void receive_in_turn(void)
 {
-    char path[] = "/dev/shm/hostcost.XXXXXX";
-    int fd = rank == 0 ? mkstemp(path) : -1;
-
-    REQUIRE(rank != 0 || (fd >= 0 && ftruncate(fd, sizeof(atomic_int)) == 0), "no shared memory");
-    MPI_Bcast(path, sizeof path, MPI_CHAR, 0, MPI_COMM_WORLD);
-    if (rank != 0)
-        fd = open(path, O_RDWR);
-    atomic_int *turn = mmap(NULL, sizeof *turn, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 0)
-        unlink(path);
-    REQUIRE(turn != MAP_FAILED, "the ranks share no memory");
-    close(fd);
-    return turn;
+    begin_receiving();
+    meter_on();
+    MPI_Recv(buffers, size, MPI_BYTE, !rank, MEASURED_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    meter_off();
+    rest_adapter();
+    verify(buffers, size, sequence++, "a message");
 }
 
-static void await_turn(atomic_int *turn, int step)
+static void blocking(int rounds)
 {
-    for (double end = MPI_Wtime() + TURN_PATIENCE_SECONDS; atomic_load(turn) <= step;) {
-        REQUIRE(MPI_Wtime() < end, "the peer never sent message %d", step);
-        sched_yield();
-    }
-}
-
-static void count_messages(char *buffer, int size, int rounds)
-{
-    atomic_int *turn = share_turn();
-
     for (int step = 0; step < 2 * rounds; step++) {
-        if (step % 2 == rank) {
-            fill(buffer, size, step);
-            CALLGRIND_TOGGLE_COLLECT;
-            MPI_Send(buffer, size, MPI_BYTE, !rank, 1, MPI_COMM_WORLD);
-            CALLGRIND_TOGGLE_COLLECT;
-            atomic_store(turn, step + 1);
-        } else {
-            await_turn(turn, step);
-            CALLGRIND_TOGGLE_COLLECT;
-            MPI_Recv(buffer, size, MPI_BYTE, !rank, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-            CALLGRIND_TOGGLE_COLLECT;
-            verify(buffer, size, step, "a message");
+        if (step % 2 != rank) {
+            receive_in_turn();
+            continue;
         }
+        fill(buffers, size, sequence++);
+        begin_sending();
+        meter_on();
+        MPI_Send(buffers, size, MPI_BYTE, !rank, MEASURED_TAG, MPI_COMM_WORLD);
+        meter_off();
     }
 }
 
-static void count_idle_calls(int rounds)
+static void receives(int rounds)
 {
-    CALLGRIND_TOGGLE_COLLECT;
+    for (int step = 0; step < 2 * rounds; step++) {
+        if (step % 2 != rank) {
+            receive_in_turn();
+            continue;
+        }
+        fill(buffers, size, sequence++);
+        begin_sending();
+        MPI_Send(buffers, size, MPI_BYTE, !rank, MEASURED_TAG, MPI_COMM_WORLD);
+    }
+}
+
+static char *buffer_at(int index)
+{
+    return buffers + (size_t)index * size;
+}
+
+static void send_window(MPI_Request requests[WINDOW])
+{
+    for (int i = 0; i < WINDOW; i++)
+        fill(buffer_at(i), size, sequence++);
+    begin_sending();
+    meter_on();
+    for (int i = 0; i < WINDOW; i++)
+        MPI_Isend(buffer_at(i), size, MPI_BYTE, !rank, MEASURED_TAG, MPI_COMM_WORLD, &requests[i]);
+    meter_off();
+    rest_adapter();
+    meter_on();
+    MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
+    meter_off();
+}
+
+static void receive_window(MPI_Request requests[WINDOW])
+{
+    begin_receiving();
+    meter_on();
+    for (int i = 0; i < WINDOW; i++)
+        MPI_Irecv(buffer_at(i), size, MPI_BYTE, !rank, MEASURED_TAG, MPI_COMM_WORLD, &requests[i]);
+    MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
+    meter_off();
+    rest_adapter();
+    for (int i = 0; i < WINDOW; i++)
+        verify(buffer_at(i), size, sequence++, "a message of a window");
+}
+
+static void windows(int rounds)
+{
+    MPI_Request *requests = allocate_requests(WINDOW);
+
+    for (int step = 0; step < 2 * rounds / WINDOW; step++)
+        (step % 2 == rank ? send_window : receive_window)(requests);
+    free(requests);
+}
+
+static void idle(int rounds)
+{
+    meter_on();
     for (int i = 0; i < rounds; i++)
         poke_mpi();
-    CALLGRIND_TOGGLE_COLLECT;
+    meter_off();
+}
+
+/* Connects, and lets the transport set up whatever it gives to a busy peer. */
+static void warm_up(void)
+{
+    MPI_Request *requests = allocate_requests(2);
+
+    for (int i = 0; i < WARM_UP_ROUNDS; i++) {
+        MPI_Irecv(buffer_at(0), size, MPI_BYTE, !rank, WARM_UP_TAG, MPI_COMM_WORLD, &requests[0]);
+        MPI_Isend(buffer_at(1), size, MPI_BYTE, !rank, WARM_UP_TAG, MPI_COMM_WORLD, &requests[1]);
+        wait_gently(2, requests);
+    }
+    free(requests);
+}
+
+/* From rank 2 to rank 0; both call this. */
+static void pass_empty_messages(int count, int tag)
+{
+    MPI_Request *request = allocate_requests(1);
+
+    for (int i = 0; i < count; i++) {
+        if (rank == 0)
+            MPI_Irecv(NULL, 0, MPI_BYTE, 2, tag, MPI_COMM_WORLD, request);
+        else
+            MPI_Isend(NULL, 0, MPI_BYTE, 0, tag, MPI_COMM_WORLD, request);
+        wait_gently(1, request);
+    }
+    free(request);
+}
+
+static void count(void (*pattern)(int), int rounds)
+{
+    hold_timers();
+    lockstep_enter();
+    pattern(SETTLING_ROUNDS);
+    lockstep_leave();
+    lockstep_enter();
+    CALLGRIND_START_INSTRUMENTATION;
+    pattern(rounds);
+    CALLGRIND_STOP_INSTRUMENTATION;
+    long waits = lockstep_leave();
+    release_timers();
+    if (rank == 0)
+        print_line("waits %.4f", (double)waits / rounds);
+}
+
+static void count_with_backlog(int rounds, int waiting)
+{
+    if (rank == 2) {
+        MPI_Request *request = allocate_requests(1);
+
+        pass_empty_messages(BACKLOG, BACKLOG_TAG);
+        pass_empty_messages(1, WARM_UP_TAG);
+        /* The sends are complete, but the transport may still hold some of them. */
+        MPI_Irecv(NULL, 0, MPI_BYTE, 0, WARM_UP_TAG, MPI_COMM_WORLD, request);
+        wait_gently(1, request);
+        free(request);
+        sleep_until_woken();
+        return;
+    }
+    if (rank == 0) {
+        pass_empty_messages(1, WARM_UP_TAG);
+        MPI_Send(NULL, 0, MPI_BYTE, 2, WARM_UP_TAG, MPI_COMM_WORLD);
+        pass_empty_messages(BACKLOG - waiting, BACKLOG_TAG);
+    }
+    warm_up();
+    count(receives, rounds);
+    if (rank == 0) {
+        pass_empty_messages(waiting, BACKLOG_TAG);
+        wake_third_rank();
+    }
 }
 
 int main(int argc, char **argv)
 {
-    start_mpi(MPI_THREAD_SINGLE);
-    REQUIRE(argc == 3 && ranks == 2, "usage: hostcost BYTES|idle ROUNDS, on two ranks");
-    bool idle = strcmp(argv[1], "idle") == 0;
-    int size = idle ? 8 : parse_count(argv[1]), rounds = parse_count(argv[2]);
-    char *buffer = allocate(size);
+    const char *name = argc > 1 ? argv[1] : "";
+    bool has_threads = argc == 5 && strcmp(argv[4], "threads") == 0;
+    bool is_behind = strcmp(name, "behind") == 0;
+    bool has_third_rank = is_behind || strcmp(name, "alone") == 0;
+    void (*pattern)(int) = strcmp(name, "blocking") == 0 ? blocking
+                           : strcmp(name, "window") == 0 ? windows
+                           : strcmp(name, "idle") == 0   ? idle
+                                                         : NULL;
 
-    for (int i = 0; i < WARM_UP_ROUNDS; i++)
-        MPI_Sendrecv_replace(buffer, size, MPI_BYTE, !rank, 0, !rank, 0, MPI_COMM_WORLD,
-                             MPI_STATUS_IGNORE);
-    CALLGRIND_START_INSTRUMENTATION;
-    if (idle)
-        count_idle_calls(rounds);
-    else
-        count_messages(buffer, size, rounds);
-    CALLGRIND_STOP_INSTRUMENTATION;
-    free(buffer);
+    start_mpi(has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
+    REQUIRE(argc == 4 + has_threads && (pattern || has_third_rank) && ranks == 2 + has_third_rank,
+            "usage: hostcost blocking|window|idle BYTES ROUNDS [threads] on two ranks, or "
+            "behind|alone on three");
+    int rounds = parse_count(argv[3]);
+    REQUIRE(rounds % WINDOW == 0, "ROUNDS must be a multiple of %d", WINDOW);
+    size = parse_count(argv[2]);
+    buffers = allocate((size_t)WINDOW * size);
+
+    lockstep_open(false);
+    if (pattern) {
+        warm_up();
+        count(pattern, rounds);
+    } else {
+        count_with_backlog(rounds, is_behind ? BACKLOG : 0);
+    }
+    free(buffers);
     return finish_mpi();
 }

@@ -1,95 +1,98 @@
-#!/usr/bin/env python3
-"""hostcost.py BUILD [SOURCE]: fails if a small message costs the component too many instructions.
+"""Counts the instructions inside MPI's calls, by running hostcost under callgrind."""
 
-SOURCE is for a BUILD that has assertions. What users install is then built inside it, and measured.
-"""
-
-import subprocess
-import sys
+import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from callgrind import read_profile
-from launch import VERBS, BenchError, Launcher, Transport
+from callgrind import Profile, read_profile
+from launch import Launcher, parse_results
+from transports import PROVIDER, BenchError, Transport, stats_lines
 
-# For one 8-byte send and one receive, in the component's own code.
-INSTRUCTION_LIMIT = 250
-
-ROUNDS = 4000
-DEVICE_LIBRARY = "softib"
-# Work that comes with time and not with messages: it runs every 4 ms.
-# callgrind slows a job some fifty times, which would swell its share as much, and unrepeatably.
-PERIODIC = ("async_run", "transport_tick")
+ROUNDS = 2048
+MODEL = "softib"
+CALLGRIND = "valgrind --quiet --tool=callgrind --instr-atstart=no --collect-atstart=no".split()
+# Open MPI looks at its own events every 10 ms. hostcost holds the component's timers.
+NO_EVENT_TICKS = "--mca mpi_event_tick_rate 2000000000"
+RANKS = {"blocking": 2, "window": 2, "idle": 2, "behind": 3, "alone": 3}
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one send and one receive, or of one idle progress call."""
+    """Of one round, in rank 0."""
 
-    own: float
-    total: float  # all but the device's
-    by_library: dict[str, float]
+    profile: Profile
+    transport: Transport
+    stats: dict[str, str]
+    waits: float  # progress calls that found nothing
+
+    def inside(self, libraries: tuple[str, ...]) -> float:
+        counts = self.profile.by_library.items()
+        return sum(count for name, count in counts if name.startswith(libraries)) / ROUNDS
+
+    @property
+    def own(self) -> float:
+        return self.inside(self.transport.libraries)
+
+    @property
+    def with_provider(self) -> float:
+        """The transport and the provider, with their calls into libc, where their locks are."""
+        libraries = self.transport.libraries + PROVIDER
+        in_libc = sum(
+            count
+            for (caller, callee), count in self.profile.calls.items()
+            if caller.startswith(libraries) and callee.startswith("libc.")
+        )
+        return self.inside(libraries) + in_libc / ROUNDS
+
+    @property
+    def total(self) -> float:
+        return self.profile.outside(MODEL) / ROUNDS
+
+    @property
+    def by_library(self) -> dict[str, float]:
+        counts = self.profile.by_library.most_common()
+        return {name: count / ROUNDS for name, count in counts if count >= ROUNDS}
+
+
+def yielding(pattern: str) -> str:
+    """lockstep.h needs the yields. The idle pattern waits for nothing, and must not count them."""
+    return f"--mca mpi_yield_when_idle {int(pattern != 'idle')}"
+
+
+def check(cost: Cost, pattern: str, size: int) -> None:
+    name = cost.transport.name
+    if cost.own < 1:
+        raise BenchError(f"{name} ran no code of its own: {cost.by_library}")
+    if any(function.endswith("event_base_loop") for _, function in cost.profile.by_function):
+        raise BenchError(f"timers ran during the count of {name}, which would vary with the load")
+    if cost.transport.has_rings and pattern == "blocking" and size <= 256:
+        if int(cost.stats["ring_sends"]) < ROUNDS:
+            raise BenchError(f"only some messages of {name} went through a ring: {cost.stats}")
 
 
 def measure(
-    launcher: Launcher, transport: Transport, what: str, left_out: tuple[str, ...] = PERIODIC
+    launcher: Launcher,
+    transport: Transport,
+    pattern: str,
+    size: int = 8,
+    threads: bool = False,
+    keep_as: Path | None = None,
 ) -> Cost:
-    """`what` is a number of bytes, or "idle"."""
     with tempfile.TemporaryDirectory() as folder:
-        launcher.job(
-            transport,
-            2,
-            "valgrind",
-            "--quiet",
-            "--tool=callgrind",
-            "--instr-atstart=no",
-            "--collect-atstart=no",
-            *(f"--toggle-collect={function}" for function in left_out),
+        result = launcher.job(
+            transport.with_options(f"{NO_EVENT_TICKS} --bind-to none {yielding(pattern)}"),
+            RANKS[pattern],
+            *CALLGRIND,
             f"--callgrind-out-file={folder}/%q{{OMPI_COMM_WORLD_RANK}}",
             launcher.program("bench/hostcost"),
-            what,
-            str(ROUNDS),
+            *(pattern, str(size), str(ROUNDS)),
+            *(["threads"] if threads else []),
         )
-        instructions = read_profile(Path(folder, "0"), DEVICE_LIBRARY)
-
-    shares = {name: count / ROUNDS for name, count in instructions.by_library.most_common()}
-    own = sum(share for name, share in shares.items() if name.startswith(transport.libraries))
-    if own < 1:
-        raise BenchError(f"{transport.name} ran no code of its own: {shares}")
-    return Cost(
-        own,
-        instructions.outside_device() / ROUNDS,
-        {name: share for name, share in shares.items() if share >= 1},
-    )
-
-
-def build_without_assertions(build: Path, source: Path) -> Path:
-    commands = [["ninja", "-C", str(build)]]
-    if not (build / "build.ninja").exists():
-        commands.insert(0, ["meson", "setup", "-Dtests=disabled", str(build), str(source)])
-    for command in commands:
-        result = subprocess.run(command, capture_output=True, text=True)
-        if result.returncode != 0:
-            sys.exit(f"hostcost: {' '.join(command)} failed:\n{result.stdout}{result.stderr}")
-    return build
-
-
-def main() -> int:
-    if len(sys.argv) not in (2, 3):
-        sys.exit(__doc__)
-    build = Path(sys.argv[1]).resolve()
-    if len(sys.argv) == 3:
-        build = build_without_assertions(build / "plain", Path(sys.argv[2]))
-    try:
-        cost = measure(Launcher(build), VERBS, "8")
-    except BenchError as error:
-        sys.exit(f"hostcost: {error}")
-    print(", ".join(f"{name} {share:.0f}" for name, share in cost.by_library.items()))
-    print(f"the component {cost.own:.0f}, of at most {INSTRUCTION_LIMIT}")
-    print(f"all but the device {cost.total:.0f}")
-    return 0 if cost.own <= INSTRUCTION_LIMIT else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        profile = read_profile(Path(folder, "0"))
+        if keep_as:
+            shutil.copy(Path(folder, "0"), keep_as)
+    stats = {line["rank"]: line for line in stats_lines(result.stderr)}.get("0", {})
+    cost = Cost(profile, transport, stats, dict(parse_results(result.stdout))["waits"])
+    check(cost, pattern, size)
+    return cost

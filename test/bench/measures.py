@@ -10,7 +10,8 @@ from pathlib import Path
 
 import hostcost
 from callgrind import Profile, read_profile
-from launch import UCX, VERBS, BenchError, Launcher, Transport, parse_results
+from launch import Launcher, parse_results
+from transports import VERBS, BenchError, Transport
 from turns import run_in_turns
 
 Sample = tuple[str, str, float]
@@ -38,7 +39,9 @@ STALLS = (
 def instructions(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
     for what in ("8", "256", "4096", "idle"):
         for transport in transports:
-            cost = hostcost.measure(launcher, transport, what)
+            cost = hostcost.measure(
+                launcher, transport, *(("idle", 8) if what == "idle" else ("blocking", int(what)))
+            )
             yield transport.name, f"own_instructions:{what}", cost.own
             yield transport.name, f"all_instructions:{what}", cost.total
             for library, share in cost.by_library.items():
@@ -72,16 +75,6 @@ def netpipe(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sam
                 yield transport, f"netpipe_us/{size}", microseconds
 
 
-def newest_ucx(launcher: Launcher, transports: Sequence[Transport]) -> Iterator[Sample]:
-    """The component and UCX in one Open MPI 5."""
-    if launcher.newest is None:
-        return
-    pair = [transport for transport in transports if transport in (VERBS, UCX)]
-    for transport, name, value in race(launcher.newest, pair, 2, "pair"):
-        if not name.startswith("fresh"):
-            yield transport, f"newest_{name}", value
-
-
 def serve_and_call(launcher: Launcher, server: str, client: str) -> str:
     """Runs the server as rank 0 and the client as rank 1, and returns the client's output."""
     host = launcher.hosts[0] if launcher.hosts else "127.0.0.1"
@@ -113,7 +106,7 @@ def floor_once(launcher: Launcher) -> Iterator[Sample]:
     for way, rings, program in (("write", "auto", "ib_write_lat"), ("send", "off", "ib_send_lat")):
         yield VERBS.name, f"pingpong_{way}_us", pingpong(launcher, rings)
         yield RAW_VERBS, f"pingpong_{way}_us", perftest(launcher, program, 8, typical_us)
-    output = launcher.job(VERBS, 2, launcher.program("bench/speed"), "largest")
+    output = launcher.job(VERBS, 2, launcher.program("bench/speed"), "largest").stdout
     yield VERBS.name, "largest_mb_per_s", parse_results(output)[0][1]
     bandwidth = perftest(launcher, "ib_read_bw", size, average_mib_per_s)
     yield RAW_VERBS, "largest_mb_per_s", bandwidth * (1 << 20) / 1e6
@@ -129,7 +122,7 @@ def fabric_counters(
     launcher: Launcher, transport: Transport, rounds: int, fabric: str = ""
 ) -> dict[str, int]:
     command = (launcher.program("bench/speed"), "count", "8", str(rounds), "softib stats")
-    output = launcher.job(transport, 2, *command, fabric=fabric)
+    output = launcher.job(transport, 2, *command, fabric=fabric).stdout
     return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", output)}
 
 
@@ -137,7 +130,7 @@ def system_calls(launcher: Launcher, transport: Transport, rounds: int) -> int:
     """Of both ranks, but for those with which softib copies data and yields the processor."""
     strace = "strace -f --seccomp-bpf -c -U calls,name -o /dev/stdout -e".split()
     command = (launcher.program("bench/speed"), "count", "8", str(rounds), "true")
-    output = launcher.job(transport, 2, *strace, f"trace=!{DEVICE_CALLS}", *command)
+    output = launcher.job(transport, 2, *strace, f"trace=!{DEVICE_CALLS}", *command).stdout
     totals = re.findall(r"(\d+) total", output)
     if len(totals) != 2:
         raise BenchError(f"strace did not count both ranks:\n{output}")
@@ -148,7 +141,8 @@ def copied_bytes(launcher: Launcher, transport: Transport, size: int, rounds: in
     """By both ranks, through memcpy and its kin. softib has the kernel do its own copies."""
     dhat = "valgrind --tool=dhat --mode=copy --dhat-out-file=/dev/null --log-fd=1".split()
     command = (launcher.program("bench/speed"), "count", str(size), str(rounds), "true")
-    totals = re.findall(r"Total: +([\d,]+) bytes", launcher.job(transport, 2, *dhat, *command))
+    output = launcher.job(transport, 2, *dhat, *command).stdout
+    totals = re.findall(r"Total: +([\d,]+) bytes", output)
     return sum(int(total.replace(",", "")) for total in totals)
 
 
@@ -182,8 +176,8 @@ def recovery(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
         yield VERBS.name, name, parse_results(result.stdout)[0][1]
 
     program = launcher.program("bench/event-latency")
-    output = launcher.job(VERBS, 2, "--bind-to", "none", program, str(EVENTS), fabric="--ports 2")
-    for name, value in parse_results(output):
+    result = launcher.job(VERBS, 2, "--bind-to", "none", program, str(EVENTS), fabric="--ports 2")
+    for name, value in parse_results(result.stdout):
         yield VERBS.name, name, value
 
 
@@ -194,7 +188,7 @@ def hub_profiles(launcher: Launcher, peers: int, *mode: str) -> list[Profile]:
         scale = [launcher.program("bench/scale"), str(peers), *mode]
         patient = replace(launcher, job_seconds=600)
         patient.run_alone([*callgrind.split(), f"--callgrind-out-file={folder}/phase", *scale])
-        return [read_profile(Path(folder, f"phase.{phase}"), "softib") for phase in (1, 2)]
+        return [read_profile(Path(folder, f"phase.{phase}")) for phase in (1, 2)]
 
 
 def scale(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
@@ -206,7 +200,7 @@ def scale(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
         heap[peers] = results["heap_kib"] * 1024
         yield from ((VERBS.name, f"{name}:{peers}", value) for name, value in results.items())
         for phase, profile in zip(("storm", "port_loss"), hub_profiles(launcher, peers)):
-            yield VERBS.name, f"{phase}_instructions:{peers}", profile.outside_device() / peers
+            yield VERBS.name, f"{phase}_instructions:{peers}", profile.outside("softib") / peers
     few, many = min(heap), max(heap)
     yield VERBS.name, "heap_bytes_per_peer", (heap[many] - heap[few]) / (many - few)
     for peers in (16, 1000):
@@ -216,7 +210,7 @@ def scale(launcher: Launcher, _: Sequence[Transport]) -> Iterator[Sample]:
 
 GROUPS: dict[str, Group] = {
     group.__name__: group
-    for group in (instructions, speed, netpipe, newest_ucx, floor, work, recovery, scale)
+    for group in (instructions, speed, netpipe, floor, work, recovery, scale)
 }
-NEED_SOFTIB = {"instructions", "newest_ucx", "work", "recovery", "scale"}
+NEED_SOFTIB = {"instructions", "work", "recovery", "scale"}
 RUN_ONCE = {"instructions", "work", "scale"}

@@ -9,11 +9,11 @@ shared_library('turns', 'turns.c', dependencies: mpi)
 executable('event-latency', 'event_latency.c', dependencies: [mpi_support, ibverbs])
 
 if cc.has_header('valgrind/callgrind.h')
-  executable('hostcost', 'hostcost.c', dependencies: mpi_support)
+  executable('hostcost', 'hostcost.c', 'lockstep.c', 'meter.c', dependencies: mpi_support)
   scale = executable('scale', 'scale.c', dependencies: [softib_inprocess, transport])
   test(
     'hostcost',
-    find_program('hostcost.py'),
+    find_program('guard.py'),
     args: [meson.project_build_root(), has_assertions ? meson.project_source_root() : []],
     suite: 'cost',
     verbose: true,

@@ -5,7 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-from launch import VERBS, Launcher
+from launch import Launcher
+from transports import VERBS
 
 # Long enough for the connection to settle, and for its alternate path to be armed.
 SETTLE_SECONDS = 0.5

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from subprocess import PIPE, CompletedProcess, Popen
 
-from launch import OPENIB, JobHung, Launcher, Transport, check_ranks, check_status
+from launch import JobHung, Launcher, check_status
+from transports import OPENIB, Transport, check_path
 
 WAITING = b"waiting\n"  # as in turns.c
 
@@ -23,7 +24,8 @@ class Job:
     ) -> None:
         preload = f'export LD_PRELOAD="$LD_PRELOAD:{launcher.program("bench/libturns.so")}"'
         mpirun = [*launcher.mpirun(transport, ranks), *options.split()]
-        self.command = launcher.on_fabric([*mpirun, "sh", "-c", f"{preload}; exec 3>&1; {script}"])
+        shell = ["sh", "-c", f"{preload}; exec 3>&1; {script}"]
+        self.command = launcher.on_fabric([*mpirun, *shell], transport.fabric)
         self.transport, self.ranks, self.output, self.is_over = transport, ranks, b"", False
         self.folder = tempfile.TemporaryDirectory(dir=launcher.build)
         self.errors = tempfile.TemporaryFile("w+")
@@ -54,7 +56,7 @@ class Job:
         self.errors.seek(0)
         result = CompletedProcess(self.command, status, self.output.decode(), self.errors.read())
         check_status(result)
-        check_ranks(result, self.transport, self.ranks)
+        check_path(self.transport, result.stderr, self.ranks)
 
     def take_turn(self) -> None:
         assert self.process.stdin

@@ -57,6 +57,8 @@ uint64_t softib_next_timer(void);
  * Returns once the adapter has acted on every doorbell that was rung before the call.
  */
 void softib_rest(void);
+/* Likewise. While they are held, the fabric's doorbells wait for softib_rest() or a command. */
+void softib_hold(bool is_held);
 
 /* Steps */
 

@@ -251,15 +251,16 @@ void doorbells_poll(void)
 {
     uint64_t now, idle;
 
-    doorbells_serve(NULL);
+    if (!fabric->doorbells.held)
+        doorbells_serve(NULL);
     now = fabric_now();
-    if (now - fabric->doorbells.last_audit >= AUDIT_INTERVAL) {
+    if (!fabric->doorbells.held && now - fabric->doorbells.last_audit >= AUDIT_INTERVAL) {
         fabric->doorbells.last_audit = now;
         for (struct uar *uar = object_first(OBJECT_UAR); uar; uar = object_next(uar))
             for (struct qp *qp = qp_at(uar->first_qp); qp; qp = next_qp(qp))
                 audit(uar, qp, now);
     }
-    idle = now - fabric->doorbells.last_rung;
+    idle = fabric->doorbells.held ? NEVER : now - fabric->doorbells.last_rung;
     fabric->doorbells.polled = object_first(OBJECT_UAR);
     if (fabric->doorbells.polled)
         task_add(TASK_POLL_DOORBELLS, MIN(MAX(idle / 4, SHORTEST_POLL), LONGEST_POLL), NULL);

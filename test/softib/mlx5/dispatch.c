@@ -76,6 +76,15 @@ void softib_rest(void)
         serve_doorbells(NULL);
 }
 
+void softib_hold(bool is_held)
+{
+    if (site_process()) {
+        LOCK_UNTIL_RETURN();
+
+        fabric->doorbells.held = is_held;
+    }
+}
+
 /* Each pair has the part for uverbs, and then the part for mlx5. */
 static int run_command(struct device *device, uint32_t number, const struct bytes in[2],
                        const struct bytes out[2])

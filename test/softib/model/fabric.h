@@ -73,7 +73,7 @@ struct fabric {
     struct queue new_tasks; /* not yet sorted by the keeper of the clock */
     uint16_t last_lid;
     struct {
-        bool polled;
+        bool polled, held;
         uint64_t last_rung, last_audit;
     } doorbells;
 
