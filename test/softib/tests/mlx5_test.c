@@ -496,28 +496,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         MLX5_TEST(doorbell_sends_inline_and_registered_data_together),
         MLX5_TEST(rest_leaves_nothing_undone_and_counts_wrap),
-        MLX5_TEST(held_doorbell_waits_for_rest)
-{
-    union {
-        void *symbol;
-        void (*function)(bool);
-    } hold = {dlsym(RTLD_DEFAULT, "softib_hold")};
-
-    require(hold.function);
-    hold.function(true);
-    post_wqe(write_wqe(MLX5_OPCODE_NOP), 8);
-    let_time_pass(20 * MILLISECOND);
-    assert_null(peek_cqe());
-    rest();
-    require(peek_cqe());
-    expect_cqe(0);
-
-    hold.function(false);
-    post_wqe(write_wqe(MLX5_OPCODE_NOP), 8);
-    expect_cqe(0);
-}
-
-TEST(blueflame_copies_are_compared),
+        MLX5_TEST(held_doorbell_waits_for_rest),
+        MLX5_TEST(blueflame_copies_are_compared),
         MLX5_TEST(wrong_blueflame_copy_fails_the_qp),
         MLX5_TEST(wqe_waits_for_its_doorbell),
         MLX5_TEST(doorbell_needs_the_record_first),
