@@ -15,23 +15,15 @@ static bool must_end_job(void)
     return fit == HOST_OF_OTHER_SERIES || (fit == HOST_DIFFERS && verbs_is_required());
 }
 
-/* Nothing of Open MPI's can be trusted to tell, so the launcher's variables do. */
-static bool is_first_on_host(void)
-{
-    const char *rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK") ?: getenv("SLURM_LOCALID");
-
-    return !rank || strcmp(rank, "0") == 0;
-}
-
 /* ompi_info runs this function too, so no device is touched here. */
 static int register_parameters(void)
 {
     char misfit[LOG_TEXT_SIZE];
 
     /* The loader checks only a version that all series share. */
-    if ((fit = host_compare(misfit, sizeof misfit)) != HOST_FITS) {
+    if ((fit = host_compare("mca_btl_verbs.so", misfit, sizeof misfit)) != HOST_FITS) {
         verbs_parameters_register_for_misfit();
-        if (must_end_job() || is_first_on_host())
+        if (must_end_job() || host_rank_is_first())
             dprintf(STDERR_FILENO, "btl_verbs: %s\n", misfit);
         /* After an error here, Open MPI would say that it cannot find the component. */
         return OPAL_SUCCESS;

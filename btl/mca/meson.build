@@ -1,4 +1,5 @@
 subdir('memory')
+subdir('pml')
 
 component_dir = get_option('libdir') / 'btl-verbs'
 component = shared_module(
@@ -41,6 +42,26 @@ component = shared_module(
     get_option('b_sanitize') == 'none' ? '-Wl,-z,defs' : [],
   ],
   link_depends: 'exports.map',
+  install: true,
+  install_dir: component_dir,
+)
+
+# It lies beside the BTL, in the build too, since one component path must find both.
+shared_module(
+  'mca_pml_lean',
+  'base/host.c',
+  lean_sources,
+  name_prefix: '',
+  c_args: [component_arguments, '-fno-plt'],
+  dependencies: [common, open_pal, open_mpi],
+  gnu_symbol_visibility: 'hidden',
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'pml/exports.map',
+    # The BTLs keep its callbacks until they are closed themselves.
+    '-Wl,-z,nodelete',
+    get_option('b_sanitize') == 'none' ? '-Wl,-z,defs' : [],
+  ],
+  link_depends: 'pml/exports.map',
   install: true,
   install_dir: component_dir,
 )

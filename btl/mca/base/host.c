@@ -34,20 +34,9 @@ static void describe(const struct variant *variant, char *text, size_t size)
         text_append(text, size, " (--enable-debug)");
 }
 
-static bool classes_fit(char *problem, size_t size)
+bool host_classes_fit(const struct host_class *classes, size_t count, char *problem, size_t size)
 {
-#define CLASS(type)                                                                                \
-    {                                                                                              \
-        OBJ_CLASS(type), sizeof(type)                                                              \
-    }
-    const struct {
-        const opal_class_t *theirs;
-        size_t our_size;
-    } classes[] = {CLASS(opal_object_t),    CLASS(opal_proc_t),
-                   CLASS(opal_convertor_t), CLASS(opal_list_t),
-                   CLASS(mca_base_var_t),   CLASS(mca_rcache_base_registration_t)};
-
-    for (size_t i = 0; i < ARRAY_LENGTH(classes); i++) {
+    for (size_t i = 0; i < count; i++) {
         const opal_class_t *theirs = classes[i].theirs;
 
         if (theirs->cls_sizeof != classes[i].our_size) {
@@ -57,6 +46,17 @@ static bool classes_fit(char *problem, size_t size)
         }
     }
     return true;
+}
+
+static bool classes_fit(char *problem, size_t size)
+{
+    const struct host_class classes[] = {
+        HOST_CLASS(opal_object_t),    HOST_CLASS(opal_proc_t),
+        HOST_CLASS(opal_convertor_t), HOST_CLASS(opal_list_t),
+        HOST_CLASS(mca_base_var_t),   HOST_CLASS(mca_rcache_base_registration_t),
+    };
+
+    return host_classes_fit(classes, ARRAY_LENGTH(classes), problem, size);
 }
 
 static bool hwloc_fits(char *problem, size_t size)
@@ -73,13 +73,13 @@ static bool variant_fits(const struct variant *found, char *problem, size_t size
            classes_fit(problem, size) && hwloc_fits(problem, size);
 }
 
-enum host_fit host_compare(char *problem, size_t size)
+enum host_fit host_compare(const char *file, char *problem, size_t size)
 {
     /* The component that loaded us. A site can replace opal_version_string, but not its version. */
     const mca_base_component_t *loader = (mca_base_component_t *)opal_dl_base_selected_component;
     enum host_fit fit = HOST_OF_OTHER_SERIES;
 
-    snprintf(problem, size, "this mca_btl_verbs.so was built for ");
+    snprintf(problem, size, "this %s was built for ", file);
     describe(&ours, problem, size);
     text_append(problem, size, ", and declines to run in ");
     if (loader) {
@@ -100,6 +100,14 @@ enum host_fit host_compare(char *problem, size_t size)
                 ". Build it again against the Open MPI in use: put that one's lib/pkgconfig in "
                 "PKG_CONFIG_PATH, and run meson setup in a new folder.");
     return fit;
+}
+
+/* Nothing of Open MPI's can be trusted to tell, so the launcher's variables do. */
+bool host_rank_is_first(void)
+{
+    const char *rank = getenv("OMPI_COMM_WORLD_LOCAL_RANK") ?: getenv("SLURM_LOCALID");
+
+    return !rank || strcmp(rank, "0") == 0;
 }
 
 /* The component is not linked to libmpi, which a language binding may have opened RTLD_LOCAL. */

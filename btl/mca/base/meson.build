@@ -135,3 +135,9 @@ open_pal = [
   libevent,
   'pmix' in ompi_libraries ? ompi_libraries['pmix']['dependency'] : [],
 ]
+
+# The PML calls libmpi itself. Open MPI 6 has what it needs in a library of another name.
+open_mpi = cc.find_library(
+  ompi_facts['series'].version_compare('>=6') ? 'open_mpi' : 'mpi',
+  dirs: ompi.get_variable('libdir'),
+)

@@ -81,7 +81,7 @@ expect_clean_failure() {
 
 # Prints each rank's value of the counters whose names match an extended regular expression.
 counters() {
-    grep '^btl_verbs stats: ' err | tr ' ' '\n' | sed -En "s/^$1=//p"
+    grep -E '^(btl_verbs|pml_lean) stats: ' err | tr ' ' '\n' | sed -En "s/^$1=//p"
 }
 
 total() {
@@ -110,6 +110,8 @@ expect_carried() {
     expect "the number of ranks that connected" "$(counters connections | grep -cvx 0)" \
         -ge "$job_ranks"
     expect_used 'bytes_[^=]*'
+    [ "${OMPI_MCA_pml-}" != lean ] ||
+        expect "the number of ranks under the lean PML" "$(counters unexpected | wc -l)" -ge "$job_ranks"
 }
 
 # expect_connected_by ud|rdmacm
@@ -119,7 +121,7 @@ expect_connected_by() {
 
 # mpirun races with its own remote shell to set a process group, and warns when it loses.
 expect_quiet() {
-    ! grep -vE '^btl_verbs stats: |plm:(rsh|ssh): Warning: setpgid' err ||
+    ! grep -vE '^(btl_verbs|pml_lean) stats: |plm:(rsh|ssh): Warning: setpgid' err ||
         fail "the job printed the above on standard error"
 }
 
