@@ -166,7 +166,7 @@ static bool is_chosen(void)
     return list && *list && strncmp(*list, "lean", strlen("lean")) == 0;
 }
 
-/* ompi_info runs this too. btl-verbs-mpirun takes the parameter as the sign that we fit. */
+/* ompi_info runs this too, which is how btl-verbs-mpirun learns of a misfit before the job. */
 static int register_parameters(void)
 {
     char misfit[LOG_TEXT_SIZE];

@@ -14,5 +14,7 @@ check_function check_trim, check_half_released, check_late_ucx, check_lost_hook;
 check_function check_collectives, check_windows, check_atomics, check_threads;
 check_function check_accumulates, check_misaligned, check_lookalike, check_reattach, check_turns;
 check_function check_footprint, check_pvars, check_connected, check_cached;
+check_function check_modes, check_truncation, check_matching, check_rivals, check_pile;
+check_function check_requests, check_overlap, check_groups, check_file, check_partitions;
 
 #endif

@@ -17,6 +17,16 @@ static const struct check checks[] = {
     {"flood", check_flood, 70000, "AMOUNT messages each way, many in flight"},
     {"datatypes", check_datatypes, 20000, "non-contiguous types of up to AMOUNT blocks"},
     {"huge", check_huge, 4097, "one message of AMOUNT MiB"},
+    {"modes", check_modes, 150000, "every send mode and kind of call, up to AMOUNT bytes"},
+    {"truncation", check_truncation, 150000, "receives too short for up to AMOUNT bytes"},
+    {"matching", check_matching, 200, "wildcards and probes, on AMOUNT messages from each rank"},
+    {"rivals", check_rivals, 100, "threads that compete for AMOUNT messages each"},
+    {"pile", check_pile, 100000, "AMOUNT sends outstanding, and then unexpected"},
+    {"requests", check_requests, 150000, "requests of up to AMOUNT bytes, cancelled or freed"},
+    {"overlap", check_overlap, 4 * MIB, "AMOUNT bytes arrive while their sender is outside MPI"},
+    {"groups", check_groups, 2, "AMOUNT intercommunicators, one after another"},
+    {"file", check_file, 100000, "AMOUNT bytes from each rank, in a file in the working folder"},
+    {"partitions", check_partitions, 50000, "partitions of AMOUNT bytes (Open MPI 5)"},
     {"incast", check_incast, 200, "AMOUNT messages from each to a sleeper; name it first"},
     {"late-receiver", check_late_receiver, 5, "a peer is AMOUNT seconds late; name it first"},
     {"absent-sender", check_absent_sender, 150, "bursts up to AMOUNT arrive with no sender in MPI"},
@@ -93,7 +103,7 @@ int main(int argc, char **argv)
     if (first >= argc)
         usage();
     for (int i = first; i < argc; i++)
-        if (parse_check(argv[i]).run == check_threads)
+        if (parse_check(argv[i]).run == check_threads || parse_check(argv[i]).run == check_rivals)
             thread_level = MPI_THREAD_MULTIPLE;
 
     start_mpi(thread_level);

@@ -1,6 +1,6 @@
 /*
- * Preloaded, this makes Open MPI look like another: by $OTHER_HOST, one of the next series, or one
- * whose convertor is larger.
+ * Preloaded, this makes Open MPI look like another: by $OTHER_HOST, one of the next series, the
+ * next patch release, or one whose convertor is larger.
  */
 #include <opal_config.h>
 
@@ -14,9 +14,13 @@
 void *dlopen(const char *file, int mode)
 {
     void *(*real)(const char *, int) = dlsym(RTLD_NEXT, "dlopen");
+    const char *disguise = getenv("OTHER_HOST") ?: "";
 
-    if (file && strstr(file, "mca_btl_verbs")) {
-        if (strcmp(getenv("OTHER_HOST") ?: "", "series") == 0)
+    if (strcmp(disguise, "release") == 0) {
+        if (file && strstr(file, "mca_pml_lean"))
+            opal_dl_base_selected_component->base_version.mca_component_release_version++;
+    } else if (file && strstr(file, "mca_btl_verbs")) {
+        if (strcmp(disguise, "series") == 0)
             opal_dl_base_selected_component->base_version.mca_component_major_version++;
         else
             OBJ_CLASS(opal_convertor_t)->cls_sizeof += 8;

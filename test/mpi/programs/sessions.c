@@ -6,12 +6,30 @@
  *
  * sessions outlive: as `leave`, but the ranks first meet under MPI_Init, which ends before the
  * word.
+ *
+ * sessions early: a message on MPI_COMM_WORLD reaches a rank before that rank has called MPI_Init.
+ * It needs the parameter async_mpi_init.
  */
 #include <string.h>
 
 #include "support.h"
 
-enum ending { END_PLAINLY, END_WITH_GROUP, END_AT_ONCE, END_AFTER_WORLD };
+enum ending { END_PLAINLY, END_WITH_GROUP, END_AT_ONCE, END_AFTER_WORLD, END_WITH_WORLD };
+
+/* The second word follows the first on the same connection, so the first has come too. */
+static void join_world_in_turn(MPI_Comm comm)
+{
+    if (rank == 0) {
+        MPI_Init(NULL, NULL);
+        send_checked(sizeof(uint64_t), 1, 1, MPI_COMM_WORLD);
+        send_checked(sizeof(uint64_t), 2, 1, comm);
+    } else {
+        receive_checked(sizeof(uint64_t), 2, 0, comm);
+        MPI_Init(NULL, NULL);
+        receive_checked(sizeof(uint64_t), 1, 0, MPI_COMM_WORLD);
+    }
+    MPI_Finalize();
+}
 
 static void talk_in_session(int round, enum ending ending)
 {
@@ -27,7 +45,9 @@ static void talk_in_session(int round, enum ending ending)
     converse(partner(), rank < partner(), round, comm);
     if (ending == END_AFTER_WORLD)
         MPI_Finalize();
-    if (ending != END_PLAINLY)
+    if (ending == END_WITH_WORLD)
+        join_world_in_turn(comm);
+    else if (ending != END_PLAINLY)
         pass_word_through_fault(rank == 0, partner(), comm);
     if (ending == END_WITH_GROUP) {
         MPI_Comm_create_from_group(everyone, "second", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL,
@@ -54,8 +74,14 @@ int main(int argc, char **argv)
         return 0;
     }
 
+    if (strcmp(argv[1], "early") == 0) {
+        talk_in_session(0, END_WITH_WORLD);
+        return 0;
+    }
+
     bool makes_group = strcmp(argv[1], "group") == 0;
-    REQUIRE(makes_group || strcmp(argv[1], "leave") == 0, "usage: sessions [group|leave|outlive]");
+    REQUIRE(makes_group || strcmp(argv[1], "leave") == 0,
+            "usage: sessions [group|leave|outlive|early]");
     talk_in_session(0, makes_group ? END_WITH_GROUP : END_AT_ONCE);
     return 0;
 }
