@@ -98,10 +98,7 @@ static void a_short_header_is_refused(void **state UNUSED)
 static void an_impossible_field_is_refused(void **state UNUSED)
 {
     static const struct {
-        int sample;
-        size_t at, count;
-        unsigned char value;
-        size_t added;
+        int sample, at, count, value, added;
     } damages[] = {
         {EAGER, 0, 1, 2, 0},             /* another version */
         {CONTEXT, 22, 1, 2, 0},          /* the same, in a name */

@@ -25,7 +25,7 @@ static void receive_by(enum way way, int source, int tag, MPI_Comm comm, void *b
 {
     MPI_Request *request = allocate_requests(1);
     MPI_Message message;
-    MPI_Status probed;
+    MPI_Status probed = {0};
     int is_found = false, count;
 
     if (way == PROBE)
