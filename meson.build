@@ -34,6 +34,15 @@ if ibverbs.version().split('.')[2].to_int() < 36
   )
 endif
 
+# The direct path has barriers only for x86-64.
+mlx5 = dependency('libmlx5', include_type: 'system', required: get_option('mlx5'))
+has_direct_path = mlx5.found() and host_machine.cpu_family() == 'x86_64'
+add_project_arguments(
+  mlx5.found() ? '-DWITH_MLX5' : [],
+  has_direct_path ? '-DWITH_DIRECT' : [],
+  language: 'c',
+)
+
 # Finds Open MPI, and with it hwloc and libevent.
 subdir('btl/mca/base')
 

@@ -28,6 +28,7 @@ transport_sources = files(
   'device/cm_events.c',
   'device/device_set.c',
   'device/lock_budget.c',
+  'device/posting.c',
   'device/qp_reaper.c',
   'device/queue_sizes.c',
   'device/rail.c',

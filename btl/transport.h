@@ -14,7 +14,7 @@
 
 #include "async/base.h"
 #include "common/config.h"
-#include "common/survey.h"
+#include "common/verbs/survey.h"
 
 struct transport;
 struct endpoint;

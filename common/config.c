@@ -35,6 +35,9 @@ const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT] = {
     {FIELD(rings), .type = CONFIG_AUTO_ON_OFF, .initial = "auto", .form = "auto|on|off",
      .help = "Eager RDMA rings for busy peers: auto (where the adapter promises to place data in "
              "order), on (whatever it promises) or off"},
+    {FIELD(direct), .type = CONFIG_AUTO_OFF, .initial = "auto", .form = "auto|off",
+     .help = "Post and poll on ConnectX without the provider's code: auto (where a loopback test "
+             "passes) or off. May differ between ranks"},
     {FIELD(atomics), .type = CONFIG_CHOICE, .initial = "auto", .form = "auto|hardware|messages",
      .help = "How atomics on this rank's memory are served: hardware (one in flight when an "
              "adapter is reset or an address changes ends the job), messages (survive any fault, "
@@ -109,6 +112,11 @@ static const char *parse_value(const struct config_parameter *parameter, const c
         if (parse_boolean(text, &enabled))
             break;
         *number = enabled ? RINGS_ON : RINGS_OFF;
+        return NULL;
+    case CONFIG_AUTO_OFF:
+        if (parse_boolean(text, &enabled))
+            break;
+        *number = enabled ? DIRECT_AUTO : DIRECT_OFF;
         return NULL;
     case CONFIG_NUMBER_OR_AUTO:
         if (!parse_choice(text, "auto", &value)) {

@@ -18,13 +18,14 @@ enum { CONFIG_PATH_SIZE = 1024, MAX_STRIPE_QPS = 8 };
 enum config_transport { TRANSPORT_AUTO, TRANSPORT_RC, TRANSPORT_XRC };
 enum config_connect { CONNECT_AUTO, CONNECT_UD, CONNECT_RDMACM };
 enum config_rings { RINGS_AUTO, RINGS_ON, RINGS_OFF };
+enum config_direct { DIRECT_AUTO, DIRECT_OFF };
 enum config_atomics { ATOMICS_AUTO, ATOMICS_HARDWARE, ATOMICS_MESSAGES };
 
 struct config {
     struct interface_list if_include, if_exclude;
     struct subnet_list ipaddr_include;
     bool stats, verbose, required, apm;
-    uint32_t transport, connect, rings, atomics;
+    uint32_t transport, connect, rings, direct, atomics;
     uint32_t gid_index, pkey, service_level, traffic_class;
     uint32_t stripe_qps, timeout;
     uint32_t no_port_timeout, peer_timeout;                        /* seconds; 0 is no limit */
@@ -47,6 +48,7 @@ enum config_type {
     CONFIG_NUMBER_OR_AUTO,
     CONFIG_CHOICE,
     CONFIG_AUTO_ON_OFF,
+    CONFIG_AUTO_OFF,
     CONFIG_INTERFACES,
     CONFIG_SUBNETS,
     CONFIG_PATH,
@@ -62,7 +64,7 @@ struct config_parameter {
     const char *help;
 };
 
-enum { CONFIG_PARAMETER_COUNT = 21 };
+enum { CONFIG_PARAMETER_COUNT = 22 };
 extern const struct config_parameter config_parameters[CONFIG_PARAMETER_COUNT];
 
 /* Returns the user's value for a parameter's full name, or NULL if the user set none. */

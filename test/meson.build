@@ -2,6 +2,7 @@ cmocka = dependency('cmocka', required: get_option('tests'))
 
 subdir('softib')
 subdir('unit')
+subdir('direct')
 subdir('pingpong')
 subdir('transport')
 subdir('mpi')

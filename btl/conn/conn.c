@@ -38,6 +38,8 @@ static bool free_conn(struct conn *conn)
 {
     if (conn->queue)
         LIST_REMOVE(conn, queue_entry);
+    if (conn->queue && conn->queue->fast_conn == conn)
+        conn->queue->fast_conn = NULL;
 
     bool is_gone = conn->type->destroy(conn);
     if (conn->private_receives)

@@ -11,7 +11,7 @@
 #include "btl/conn/connector.h"
 #include "btl/conn/send_queue.h"
 #include "common/idmap.h"
-#include "common/post.h"
+#include "common/verbs/post.h"
 
 enum conn_state {
     CONN_OFFERED,  /* we have asked, and know nothing of the other end */
@@ -48,20 +48,20 @@ struct rdma_queue {
 struct conn {
     /* The fast path touches only these, and the start of `own_queue`. */
     struct rail *rail;
+    struct send_queue *queue; /* `own_queue`, or the one that XRC shares */
     struct remote_ring ring;
     __le32 peer_key;
-    uint32_t key;
+    uint32_t last_posted; /* the position of this connection's own last WR */
     struct fast_path fast;
     struct send_queue own_queue;
 
-    struct send_queue *queue; /* `own_queue`, or the one that XRC shares */
     const struct conn_type *type;
     struct endpoint *endpoint;
     struct adapter *adapter;
     enum conn_state state;
-    uint32_t max_message, peer_generation, remote_srqn;
-    uint32_t last_posted, last_signaled; /* positions of this connection's own WRs */
-    uint32_t reads, newest_completion;   /* on iWARP: reads under way, and what has passed them */
+    uint32_t key, max_message, peer_generation, remote_srqn;
+    uint32_t last_signaled;            /* like `last_posted` */
+    uint32_t reads, newest_completion; /* on iWARP: reads under way, and what has passed them */
     uint8_t mtu, timeout, max_reads;
     uint8_t lane;
     uint8_t window;            /* the peer's, on this path */
@@ -82,6 +82,13 @@ struct conn {
             bool holds_buffers;  /* closed with sends that the adapter may not have read */
         } xrc;
     };
+    /* For connect/retire.c, which writes all but the first. */
+    struct {
+        bool is_leaving;           /* so it is not in its endpoint's `ready` list */
+        bool is_sent, is_received; /* RETIRE */
+        uint32_t position;         /* of ours */
+        uint32_t told_version;     /* of our rail's address */
+    } retire;
     struct recv_queue *private_receives;
     struct rdma_queue rdma;
     struct send_buffer *copies; /* of conn_post_copy, newest first */
@@ -95,13 +102,6 @@ struct conn {
     const char *fault;   /* for the user; NULL if the failure is no news */
     uint64_t held_until; /* its rail pair has flapped, so until then it is a last resort */
     uint64_t timed_out_at, drain_until;
-    /* For connect/retire.c, which writes all but the first. */
-    struct {
-        bool is_leaving;           /* so it is not in its endpoint's `ready` list */
-        bool is_sent, is_received; /* RETIRE */
-        uint32_t position;         /* of ours */
-        uint32_t told_version;     /* of our rail's address */
-    } retire;
     LIST_ENTRY(conn) queue_entry;
     SLIST_ENTRY(conn) ready_entry;
     union {
@@ -121,7 +121,7 @@ enum conn_buffers {
 struct conn_type {
     /*
      * The send QP serves other peers too, and the receive QP is a separate one. So closing a
-     * connection stops no QP, and neither the fast path nor an eager ring can be used.
+     * connection stops no QP, and no eager ring can be used.
      */
     bool shares_qps;
 
@@ -159,6 +159,7 @@ struct conn_table {
     bool has_used_rc, has_used_xrc;
     TAILQ_HEAD(, conn) draining;
     LIST_HEAD(, xrc_send_qp) xrc_send_qps;
+    struct wr_chain chain; /* of the one connection that is chaining */
     struct idmap keys;
     LIST_HEAD(, conn) by_recv_qpn[QPN_BUCKETS];
 };

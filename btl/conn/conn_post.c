@@ -10,11 +10,18 @@ void conn_post_failed(struct conn *conn)
     conn_fail(conn, "the send queue refused a request");
 }
 
+void conn_end_chain(struct conn *conn)
+{
+    conn->queue->is_chaining = false;
+    if (chain_post(&conns_of(conn->adapter->transport)->chain, conn->queue->qp) != 0)
+        conn_post_failed(conn);
+}
+
 bool conn_post_copy(struct conn *conn, const void *bytes, uint32_t length, unsigned flags)
 {
     struct transport *transport = conn->adapter->transport;
 
-    ASSERT(length <= SMALL_BUFFER_SIZE);
+    ASSERT(length <= SMALL_BUFFER_SIZE && !conn->queue->is_chaining);
     if (!conn_is_usable(conn) || conn_free_slots(conn) == 0)
         return false;
     if (length <= conn->queue->max_inline) {
@@ -124,12 +131,13 @@ void conn_set_remote_ring(struct conn *conn, struct remote_ring ring)
     if (ring.slot_size)
         room = MIN(room, ring.slot_size);
     fast->length_limit = 0;
-    fast->open_limit = room < wire_length(1) || conn->type->shares_qps
-                           ? 0
-                           : ((room - sizeof(struct trailer)) & ~(WIRE_ALIGNMENT - 1)) + 1;
+    fast->open_limit =
+        room < wire_length(1) ? 0 : ((room - sizeof(struct trailer)) & ~(WIRE_ALIGNMENT - 1)) + 1;
     fast->buffers = &devices_of(transport)->small_buffers;
     fast->counter =
         ring.slot_size ? &transport->fast_ring_sends : &transport->counters[COUNTER_INLINE];
-    prebuilt_wr_init(&fast->wr, wr_id_make(WR_SEND, conn->key, 0),
+    prebuilt_wr_init(&fast->wr,
+                     &(struct wr_head){conn->queue->qp, wr_id_make(WR_SEND, conn->key, 0),
+                                       .remote_srqn = conn->remote_srqn},
                      ring.slot_size ? IBV_WR_RDMA_WRITE : IBV_WR_SEND, ring.rkey);
 }

@@ -25,9 +25,15 @@ static ALWAYS_INLINE struct wr_head conn_take_slot(struct conn *conn, struct ibv
         conn->last_signaled = queue->signaled = queue->posted;
     rail_count_bytes(conn->rail, local.length);
     /* The fast path had counted on this slot. */
-    conn->fast.length_limit = 0;
-    return (struct wr_head){queue->qp, wr_id_make(WR_SEND, conn->key, queue->posted), local, flags,
-                            conn->remote_srqn};
+    if (queue->fast_conn)
+        queue->fast_conn->fast.length_limit = 0;
+    return (struct wr_head){
+        queue->qp,
+        wr_id_make(WR_SEND, conn->key, queue->posted),
+        local,
+        flags,
+        conn->remote_srqn,
+        unlikely(queue->is_chaining) ? &conns_of(conn->adapter->transport)->chain : NULL};
 }
 
 /* These two are inlined for the general send. `flags` has IBV_SEND_SIGNALED and IBV_SEND_INLINE. */
@@ -49,6 +55,18 @@ static ALWAYS_INLINE void conn_post_rdma(struct conn *conn, enum ibv_wr_opcode o
     if (conn->queue->is_broken || post_rdma(&head, opcode, remote) != 0)
         conn_post_failed(conn);
 }
+
+/*
+ * The WRs between these two share a doorbell, and are not on their way until the second. So nothing
+ * between them may complete a send, call the client, or use conn_post_copy.
+ */
+static inline void conn_begin_chain(struct conn *conn)
+{
+    ASSERT(conns_of(conn->adapter->transport)->chain.count == 0);
+    conn->queue->is_chaining = true;
+}
+
+void conn_end_chain(struct conn *conn);
 
 /* Sends bytes that the caller does not keep. Returns false if there is no room just now. */
 bool conn_post_copy(struct conn *conn, const void *bytes, uint32_t length, unsigned flags);
@@ -96,30 +114,40 @@ static ALWAYS_INLINE uint64_t conn_ring_address(const struct conn *conn, uint32_
     return conn->ring.first_slot_end + (sequence & conn->ring.mask) * conn->ring.slot_size - length;
 }
 
-/* Lets the fast path post until the next other post. Returns how many WRs it may. */
+/*
+ * Just after a post: lets the fast path post until the next other post on the send queue. Returns
+ * how many WRs it may.
+ */
 static inline uint32_t conn_open_fast_path(struct conn *conn)
 {
     if (conn->has_failed || conn->fast.open_limit == 0)
         return 0;
+    ASSERT(conn->last_posted == conn->queue->posted);
     conn->fast.length_limit = conn->fast.open_limit;
+    conn->queue->fast_conn = conn;
     return MIN(conn_free_slots(conn), send_queue_unsignaled_left(conn->queue));
+}
+
+static inline bool conn_fast_path_is_open(const struct conn *conn)
+{
+    return conn->fast.length_limit > 0;
 }
 
 /* The fast path, in two steps, between which the caller may finish writing the data. */
 static ALWAYS_INLINE void conn_aim_fast(struct conn *conn, const void *data, uint32_t length,
                                         uint32_t sequence)
 {
-    ASSERT(conn_is_usable(conn) && conn->queue == &conn->own_queue);
+    ASSERT(conn_is_usable(conn) && conn->queue->fast_conn == conn);
     ASSERT(conn_free_slots(conn) > 0 && send_queue_unsignaled_left(conn->queue) > 0);
     prebuilt_wr_aim(&conn->fast.wr, data, length, conn_ring_address(conn, sequence, length));
-    conn->own_queue.posted++;
+    conn->queue->posted = ++conn->last_posted;
     rail_count_bytes(conn->rail, length);
     ++*conn->fast.counter;
 }
 
 static ALWAYS_INLINE void conn_post_fast(struct conn *conn)
 {
-    if (unlikely(post_prebuilt(conn->own_queue.qp, &conn->fast.wr) != 0))
+    if (unlikely(post_prebuilt(conn->queue->qp, &conn->fast.wr) != 0))
         conn_post_failed(conn);
 }
 

@@ -17,16 +17,16 @@ static bool create_qp(struct conn *conn, struct ibv_qp **qp)
     struct ibv_srq *srq = srq_of(adapter);
     struct ibv_qp_init_attr_ex wanted = {
         .qp_context = &conn->queue->owner.mark,
-        .send_cq = adapter->cq,
-        .recv_cq = adapter->cq,
+        .send_cq = adapter->cq.verbs,
+        .recv_cq = adapter->cq.verbs,
         .srq = srq,
         .cap = {conn->queue->depth, srq ? 0 : adapter->sizes.receive_depth, 1, srq ? 0 : 1,
                 adapter->abilities.max_inline},
         .qp_type = IBV_QPT_RC,
     };
 
-    *qp = CREATE_RECLAIMING(adapter->transport,
-                            qp_create(adapter->pd, &wanted, adapter->abilities.names_operations));
+    *qp = CREATE_RECLAIMING(adapter->transport, qp_create(adapter->cq.pd, &wanted,
+                                                          adapter->abilities.names_operations));
     if (!*qp)
         return false;
     conn->queue->max_inline = MIN(wanted.cap.max_inline_data, adapter->abilities.max_inline);

@@ -22,8 +22,10 @@ struct send_queue {
     uint32_t depth, max_inline, psn;
     /* A post has failed. No later WR is posted, or its CQE would pass for that of the lost one. */
     bool is_broken;
-    LIST_HEAD(, conn) conns;
+    bool is_chaining; /* between conn_begin_chain and conn_end_chain */
     struct qp_owner owner;
+    struct conn *fast_conn; /* the only one whose fast path may be open; or NULL */
+    LIST_HEAD(, conn) conns;
     struct apm_state apm;
 };
 

@@ -19,7 +19,7 @@ static struct ibv_qp *create_with_most_inline(const struct adapter *adapter,
     struct ibv_qp *qp;
 
     /* The header that XRC adds can leave less room than the probe of the device found. */
-    while (!(qp = qp_create(adapter->pd, wanted, adapter->abilities.names_operations)) &&
+    while (!(qp = qp_create(adapter->cq.pd, wanted, adapter->abilities.names_operations)) &&
            errno == EINVAL && wanted->cap.max_inline_data > 0)
         wanted->cap.max_inline_data /= 2;
     return qp;
@@ -30,7 +30,7 @@ static bool create_qp(struct send_queue *queue, const struct conn *conn)
     struct adapter *adapter = conn->adapter;
     struct ibv_qp_init_attr_ex wanted = {
         .qp_context = &queue->owner.mark,
-        .send_cq = adapter->cq,
+        .send_cq = adapter->cq.verbs,
         .cap = {.max_send_wr = queue->depth,
                 .max_send_sge = 1,
                 .max_inline_data = adapter->abilities.max_inline},

@@ -52,15 +52,6 @@ static void set_state(struct adapter *adapter, enum adapter_state state)
     devices_choose_polled(adapter->transport);
 }
 
-static bool create_cq(struct adapter *adapter)
-{
-    if (!adapter->cq)
-        adapter->cq = CREATE_RECLAIMING(
-            adapter->transport,
-            ibv_create_cq(adapter->context, adapter->sizes.cq_size, NULL, NULL, 0));
-    return adapter->cq;
-}
-
 static bool create_resources(struct adapter *adapter, async_event_handler *handler)
 {
     struct transport *transport = adapter->transport;
@@ -68,7 +59,8 @@ static bool create_resources(struct adapter *adapter, async_event_handler *handl
     if (!(adapter->context = device_open(adapter->name)) ||
         !(adapter->pd = ibv_alloc_pd(adapter->context)))
         return false;
-    if ((adapter->index == 0 && !create_cq(adapter)) ||
+    posting_choose(adapter);
+    if ((adapter->index == 0 && !posting_open_cq(adapter)) ||
         (adapter->uses_xrc && !xrc_domain_open(adapter)))
         return false;
     adapter->events = async_device_add(transport->base, adapter->context, handler, adapter);
@@ -96,7 +88,7 @@ bool adapter_start(struct adapter *adapter)
         errno = ENODEV;
         return adapter->state == ADAPTER_STARTED;
     }
-    if (!create_cq(adapter) || !buffer_pools_start(adapter))
+    if (!posting_open_cq(adapter) || !buffer_pools_start(adapter))
         return false;
 
     unsigned access = adapter->abilities.is_iwarp ? IWARP_FLUSH_MR_ACCESS : IBV_ACCESS_LOCAL_WRITE;
@@ -115,7 +107,7 @@ uint64_t adapter_start_bytes(const struct adapter *adapter)
     /* Without an SRQ, as much goes to the first connection's own receives. */
     return buffer_pools_bytes(adapter->transport) +
            (uint64_t)adapter->sizes.receive_depth * LARGE_BUFFER_SIZE +
-           (adapter->cq ? 0 : (uint64_t)adapter->sizes.cq_size * CQE_SIZE);
+           (adapter->cq.verbs ? 0 : (uint64_t)adapter->sizes.cq_size * adapter->sizes.cqe_size);
 }
 
 void adapter_close(struct adapter *adapter)
@@ -134,8 +126,7 @@ void adapter_close(struct adapter *adapter)
     regions_unpin(adapter);
     if (adapter->events)
         async_device_remove(adapter->events);
-    if (adapter->cq)
-        ibv_destroy_cq(adapter->cq);
+    cq_close(&adapter->cq);
     if (adapter->pd)
         ibv_dealloc_pd(adapter->pd);
     if (adapter->context)
@@ -143,7 +134,6 @@ void adapter_close(struct adapter *adapter)
     adapter->shared_receives = NULL;
     adapter->flush_mr = NULL;
     adapter->events = NULL;
-    adapter->cq = NULL;
     adapter->pd = NULL;
     adapter->context = NULL;
 }

@@ -5,6 +5,7 @@
 #include "async/device.h"
 #include "btl/core/context.h"
 #include "btl/device/atomic_probe.h"
+#include "btl/device/posting.h"
 #include "btl/device/queue_sizes.h"
 #include "btl/device/xrc_domain.h"
 
@@ -17,7 +18,7 @@ enum adapter_state {
 
 struct adapter {
     /* It is large in a large job, so all adapters but the first get theirs when they start. */
-    struct ibv_cq *cq;
+    struct cq cq;
     struct transport *transport;
     struct recv_queue *shared_receives; /* the SRQ. NULL: each connection has its own queue */
     uint8_t index;
@@ -31,6 +32,7 @@ struct adapter {
     struct ibv_context *context;
     struct ibv_pd *pd;
     bool uses_xrc;
+    struct posting posting;
     struct xrc_domain xrc_domain;
     struct atomic_probe atomic_probe;
     struct async_device *events;

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "btl/device/device_set.h"
-#include "common/loopback.h"
-#include "common/post.h"
+#include "common/verbs/loopback.h"
+#include "common/verbs/post.h"
 
 enum { MOST_ATTEMPTS = 20 };
 #define INITIAL_VALUE UINT64_C(0x0102030405060708)

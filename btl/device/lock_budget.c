@@ -24,7 +24,7 @@ static uint64_t bytes_in_use(const struct transport *transport)
 
     FOR_EACH_ADAPTER (adapter, transport)
         bytes += budget_of(transport)->qp_bytes[adapter->index] +
-                 (adapter->cq ? (uint64_t)adapter->cq->cqe * CQE_SIZE : 0);
+                 (adapter->cq.verbs ? (uint64_t)adapter->cq.verbs->cqe * adapter->cq.cqe_size : 0);
     return bytes;
 }
 

@@ -7,8 +7,8 @@
 
 #include "btl/device/adapter.h"
 
-/* No query tells what a queue takes. These are mlx5's sizes, with 220 inline bytes. */
-enum { SEND_WQE_SIZE = 256, CQE_SIZE = 64 };
+/* No query tells what a queue takes. This is mlx5's size, with 220 inline bytes. */
+enum { SEND_WQE_SIZE = 256 };
 
 struct lock_budget {
     enum { LIMIT_UNTRIED, LIMIT_BINDS, LIMIT_IS_WAIVED } limit;

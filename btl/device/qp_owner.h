@@ -3,7 +3,7 @@
 #define BTL_DEVICE_QP_OWNER_H
 
 #include "async/device.h"
-#include "common/qp.h"
+#include "common/verbs/qp.h"
 
 /* It lies inside the structure that `kind` names. */
 struct qp_owner {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "btl/device/rail.h"
+#include "common/verbs/qp.h"
 
 struct stopped_qp {
     STAILQ_ENTRY(stopped_qp) entry;
@@ -21,7 +22,7 @@ void qp_reaper_add(struct rail *rail, struct ibv_qp *qp)
 
     qp->qp_context = NULL;
     if (!stopped) {
-        ibv_destroy_qp(qp);
+        qp_destroy(qp);
         return;
     }
     *stopped = (struct stopped_qp){.qp = qp, .since = transport_now(rail->adapter->transport)};
@@ -42,7 +43,7 @@ void qp_reaper_run(struct rail *rail, bool all)
     for (struct stopped_qp *stopped;
          (stopped = STAILQ_FIRST(&rail->reaper.qps)) && (all || may_go(rail, stopped));) {
         STAILQ_REMOVE_HEAD(&rail->reaper.qps, entry);
-        ibv_destroy_qp(stopped->qp);
+        qp_destroy(stopped->qp);
         free(stopped);
     }
 }

@@ -100,5 +100,11 @@ struct queue_sizes queue_sizes_choose(const struct transport *transport,
     else
         size_private_receives(abilities, &sizes);
     sizes.cq_size = size_cq(transport, abilities, &sizes, peers);
+    /* A long CQE holds a short message whole. It is not worth a place among the receives. */
+    sizes.cqe_size = cq_best_kind(abilities->is_mlx5) == CQ_DIRECT &&
+                             transport->config.direct != DIRECT_OFF &&
+                             (uint64_t)sizes.cq_size * LONG_CQE <= lock_budget_share(transport) / 2
+                         ? LONG_CQE
+                         : SHORT_CQE;
     return sizes;
 }

@@ -18,7 +18,7 @@ struct queue_sizes {
     unsigned receive_depth;    /* of a queue that serves one peer */
     unsigned receive_ceiling;  /* up to which the SRQ grows with its senders */
     unsigned receive_capacity; /* of the SRQ, with room to replace receives that it loses */
-    unsigned send_depth, ud_depth, max_frags, cq_size;
+    unsigned send_depth, ud_depth, max_frags, cq_size, cqe_size;
 };
 
 /* The send buffer pools are set up already. */

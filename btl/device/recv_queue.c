@@ -43,20 +43,8 @@ static bool add_buffers(struct recv_queue *queue, unsigned count)
 
 static struct ibv_srq *create_srq(const struct adapter *adapter)
 {
-    struct ibv_srq_init_attr plain = {
-        .attr = {.max_wr = adapter->sizes.receive_capacity, .max_sge = 1}};
-    struct ibv_srq_init_attr_ex in_domain = {
-        .attr = plain.attr,
-        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
-                     IBV_SRQ_INIT_ATTR_CQ,
-        .srq_type = IBV_SRQT_XRC,
-        .pd = adapter->pd,
-        .xrcd = adapter->xrc_domain.xrcd,
-        .cq = adapter->cq,
-    };
-
-    return adapter->uses_xrc ? ibv_create_srq_ex(adapter->context, &in_domain)
-                             : ibv_create_srq(adapter->pd, &plain);
+    return cq_create_srq(&adapter->cq, adapter->sizes.receive_capacity,
+                         adapter->uses_xrc ? adapter->xrc_domain.xrcd : NULL);
 }
 
 static bool fill(struct recv_queue *queue)

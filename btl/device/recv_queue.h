@@ -3,7 +3,7 @@
 #define BTL_DEVICE_RECV_QUEUE_H
 
 #include "btl/device/adapter.h"
-#include "common/post.h"
+#include "common/verbs/post.h"
 
 struct recv_slot {
     struct recv_wr wr;

@@ -130,25 +130,36 @@ static ALWAYS_INLINE void handle_message(struct engine *engine, char *data, uint
 }
 
 /* `owner` is NULL for a receive on the SRQ. */
-static ALWAYS_INLINE void handle_receive(struct adapter *adapter, struct conn *owner,
-                                         const struct ibv_wc *wc)
+static ALWAYS_INLINE void recycle(struct adapter *adapter, struct conn *owner,
+                                  struct recv_queue *queue, struct recv_slot *slot)
 {
-    struct recv_queue *queue = owner ? owner->private_receives : adapter->shared_receives;
-    struct recv_slot *slot = &queue->slots[wr_id_index(wc->wr_id)];
-
-    ASSERT(wr_id_index(wc->wr_id) < queue->size);
-    if (likely(wc->status == IBV_WC_SUCCESS))
-        handle_message(engine_of(adapter->transport), slot->data, wc->byte_len);
-    else if (owner)
-        conn_complete_error(owner, wc->status);
-    else
-        conns_complete_recv_error(adapter, wc);
     if ((owner && owner->has_failed) || likely(recv_queue_recycle(queue, slot) == 0))
         return;
     if (owner)
         conn_fail(owner, "the receive queue refused buffers");
     else
         adapter_fail(adapter, "its shared receive queue refused buffers");
+}
+
+static ALWAYS_INLINE struct recv_slot *slot_named(struct recv_queue *queue, uint64_t id)
+{
+    ASSERT(wr_id_index(id) < queue->size);
+    return &queue->slots[wr_id_index(id)];
+}
+
+static ALWAYS_INLINE void handle_receive(struct adapter *adapter, struct conn *owner,
+                                         const struct ibv_wc *wc)
+{
+    struct recv_queue *queue = owner ? owner->private_receives : adapter->shared_receives;
+    struct recv_slot *slot = slot_named(queue, wc->wr_id);
+
+    if (likely(wc->status == IBV_WC_SUCCESS))
+        handle_message(engine_of(adapter->transport), slot->data, wc->byte_len);
+    else if (owner)
+        conn_complete_error(owner, wc->status);
+    else
+        conns_complete_recv_error(adapter, wc);
+    recycle(adapter, owner, queue, slot);
 }
 
 static void handle_send(struct conn *conn, const struct ibv_wc *wc)
@@ -196,7 +207,7 @@ static NOINLINE int handle_cqes(struct adapter *adapter, const struct ibv_wc *wc
 static ALWAYS_INLINE int poll_adapter(struct adapter *adapter)
 {
     struct ibv_wc wcs[POLL_BATCH];
-    int count = poll_cqes(adapter->cq, wcs, POLL_BATCH);
+    int count = poll_cqes(&adapter->cq, wcs, POLL_BATCH);
 
     return likely(count == 0) ? 0 : handle_cqes(adapter, wcs, count);
 }
@@ -205,7 +216,7 @@ int progress_drain(struct adapter *adapter, unsigned most)
 {
     unsigned total = 0;
 
-    for (int count = 1; count > 0 && total < most && adapter_is_open(adapter) && adapter->cq;
+    for (int count = 1; count > 0 && total < most && adapter_is_open(adapter) && adapter->cq.verbs;
          total += count)
         count = poll_adapter(adapter);
     return (int)total;
@@ -250,19 +261,26 @@ static NOINLINE int finish(struct engine *engine, struct adapter **unpolled, int
     return count;
 }
 
-/* Does what `finish` would, and costs little when the only adapter has no CQE. */
+/* Does what `finish` would once the first adapter has been polled, and found to have no CQE. */
+static ALWAYS_INLINE int finish_idle(struct engine *engine)
+{
+    struct adapter **others = &engine->devices.polled[1];
+
+    if (*others || engine->transport.has_work || async_is_due(engine->transport.base))
+        return finish(engine, others, 0);
+    engine->in_progress = false;
+    return 0;
+}
+
 static NOINLINE int poll_queues(struct engine *engine)
 {
     struct adapter **polled = engine->devices.polled;
     struct ibv_wc wcs[POLL_BATCH];
-    int count = likely(polled[0]) ? poll_cqes(polled[0]->cq, wcs, POLL_BATCH) : 0;
+    int count = likely(polled[0]) ? poll_cqes(&polled[0]->cq, wcs, POLL_BATCH) : 0;
 
     if (count != 0)
         return finish(engine, &polled[1], handle_cqes(polled[0], wcs, count));
-    if (polled[1] || engine->transport.has_work || async_is_due(engine->transport.base))
-        return finish(engine, &polled[1], 0);
-    engine->in_progress = false;
-    return 0;
+    return finish_idle(engine);
 }
 
 static NOINLINE int sweep(struct engine *engine)
@@ -276,15 +294,29 @@ static NOINLINE int sweep(struct engine *engine)
 }
 
 /* The caller is likely waiting for this very message, so most such calls look no further. */
-static NOINLINE int take_one(struct endpoint *writer, struct trailer *trailer)
+static ALWAYS_INLINE int finish_after_one(struct engine *engine)
 {
-    take_from_ring(writer, trailer);
-
-    struct engine *engine = engine_of(writer->transport);
     if (unlikely(engine->transport.has_work || --engine->calls_before_sweep <= 0))
         return sweep(engine);
     engine->in_progress = false;
     return 1;
+}
+
+static NOINLINE int take_one_from_ring(struct endpoint *writer, struct trailer *trailer)
+{
+    take_from_ring(writer, trailer);
+    return finish_after_one(engine_of(writer->transport));
+}
+
+static NOINLINE int take_one_from_cq(struct engine *engine, struct adapter *adapter)
+{
+    struct arrival arrival = take_arrival(&adapter->cq);
+    struct recv_slot *slot = slot_named(adapter->shared_receives, arrival.id);
+
+    handle_message(engine, arrival.data ?: slot->data, arrival.length);
+    release_arrival(&adapter->cq);
+    recycle(adapter, NULL, adapter->shared_receives, slot);
+    return finish_after_one(engine);
 }
 
 int transport_progress(struct transport *transport)
@@ -299,7 +331,16 @@ int transport_progress(struct transport *transport)
         struct trailer *trailer = ring_next_trailer(endpoint);
 
         if (has_arrived(trailer))
-            return take_one(endpoint, trailer);
+            return take_one_from_ring(endpoint, trailer);
     }
-    return poll_queues(engine);
+
+    struct adapter *first = engine->devices.polled[0];
+    switch (likely(first) ? peek_cqe(&first->cq) : CQ_NEEDS_POLL) {
+    case CQ_IS_EMPTY:
+        return finish_idle(engine);
+    case CQ_HAS_ARRIVAL:
+        return take_one_from_cq(engine, first);
+    default:
+        return poll_queues(engine);
+    }
 }

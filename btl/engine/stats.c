@@ -45,6 +45,17 @@ bool stats_rail(const struct transport *transport, unsigned index, struct rail_s
     return true;
 }
 
+static const char *ways_to_post(const struct transport *transport)
+{
+    bool any_direct = false, any_plain = false;
+
+    FOR_EACH_ADAPTER (adapter, transport) {
+        any_direct |= adapter->posting.is_chosen && adapter->posting.kind == CQ_DIRECT;
+        any_plain |= adapter->posting.is_chosen && adapter->posting.kind != CQ_DIRECT;
+    }
+    return !any_direct ? "verbs" : any_plain ? "mlx5,verbs" : "mlx5";
+}
+
 void stats_format(const struct transport *transport, char *text, size_t size)
 {
     const struct conn_table *conns = conns_of(transport);
@@ -64,4 +75,5 @@ void stats_format(const struct transport *transport, char *text, size_t size)
                     stats_counter(transport, i));
     FOR_EACH_RAIL (rail, transport)
         text_append(text, size, " bytes_%s=%" PRIu64, rail_name(rail), rail->bytes);
+    text_append(text, size, " post=%s", ways_to_post(transport));
 }

@@ -197,26 +197,55 @@ static NOINLINE int sendi_in_general(mca_btl_base_module_t *module,
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
-static int sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
-                 opal_convertor_t *convertor, void *header, size_t header_size, size_t payload_size,
-                 uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
-                 mca_btl_base_descriptor_t **descriptor)
+/* Returns false, having done nothing, if the message must take the general path. */
+static ALWAYS_INLINE bool send_fast(struct mca_btl_base_endpoint_t *endpoint,
+                                    opal_convertor_t *convertor, const void *header,
+                                    size_t header_size, size_t payload_size, mca_btl_base_tag_t tag)
 {
-    struct endpoint *peer = unlikely(opal_using_threads()) ? NULL : lazy_of(endpoint)->endpoint;
+    struct endpoint *peer = lazy_of(endpoint)->endpoint;
     size_t length = header_size + payload_size;
     void *payload = NULL;
 
     if (unlikely(!peer || !send_is_fast(peer, length) ||
                  (payload_size > 0 && !find_payload(convertor, &payload))))
-        return sendi_in_general(module, endpoint, convertor, header, header_size, payload_size,
-                                order, flags, tag, descriptor);
+        return false;
 
     struct send_buffer *buffer = send_reserve_fast(peer);
     char *data = send_buffer_data(buffer);
     copy_short(data, header, header_size);
     copy_short(data + header_size, payload, payload_size);
     send_commit_fast(peer, buffer, length, tag);
-    return OPAL_SUCCESS;
+    return true;
+}
+
+static NOINLINE int sendi_with_threads(mca_btl_base_module_t *module,
+                                       struct mca_btl_base_endpoint_t *endpoint,
+                                       opal_convertor_t *convertor, void *header,
+                                       size_t header_size, size_t payload_size, uint8_t order,
+                                       uint32_t flags, mca_btl_base_tag_t tag,
+                                       mca_btl_base_descriptor_t **descriptor)
+{
+    lock_take(&verbs.lock);
+
+    bool is_sent = send_fast(endpoint, convertor, header, header_size, payload_size, tag);
+    lock_release(&verbs.lock);
+    return is_sent ? OPAL_SUCCESS
+                   : sendi_in_general(module, endpoint, convertor, header, header_size,
+                                      payload_size, order, flags, tag, descriptor);
+}
+
+static int sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
+                 opal_convertor_t *convertor, void *header, size_t header_size, size_t payload_size,
+                 uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+                 mca_btl_base_descriptor_t **descriptor)
+{
+    if (unlikely(opal_using_threads()))
+        return sendi_with_threads(module, endpoint, convertor, header, header_size, payload_size,
+                                  order, flags, tag, descriptor);
+    if (likely(send_fast(endpoint, convertor, header, header_size, payload_size, tag)))
+        return OPAL_SUCCESS;
+    return sendi_in_general(module, endpoint, convertor, header, header_size, payload_size, order,
+                            flags, tag, descriptor);
 }
 
 void verbs_messages_init(void)

@@ -14,11 +14,11 @@
 
 static NOINLINE int progress_with_threads(void)
 {
-    if (pthread_mutex_trylock(&verbs.lock) != 0)
+    if (!lock_try(&verbs.lock))
         return 0;
 
     int count = transport_progress(verbs.transport);
-    pthread_mutex_unlock(&verbs.lock);
+    lock_release(&verbs.lock);
     return count;
 }
 

@@ -98,6 +98,7 @@ static void register_parameter(const struct config_parameter *parameter, struct 
         break;
     case CONFIG_CHOICE:
     case CONFIG_AUTO_ON_OFF:
+    case CONFIG_AUTO_OFF:
         register_number(parameter, variable, parameter->form);
         break;
     case CONFIG_NUMBER:

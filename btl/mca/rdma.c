@@ -55,25 +55,57 @@ static void swap_after_round_trip(struct transfer *transfer, int error)
         verbs_abort("memory has run out, so a lock of a window cannot be taken.");
 }
 
-/* With the lock held. Returns false if there is no memory. */
-static bool launch(const struct operation *wanted)
+/* What Open MPI passes for any operation. It is only ever held in registers. */
+struct call {
+    enum transfer_kind kind;
+    struct mca_btl_base_endpoint_t *endpoint;
+    void *local;
+    uint64_t remote;
+    mca_btl_base_registration_handle_t *local_handle, *remote_handle;
+    size_t length;
+    mca_btl_base_rdma_completion_fn_t callback;
+    void *context, *data;
+    uint64_t operand, compare;
+    mca_btl_base_registration_handle_t *borrowed;
+};
+
+/* Field by field: to clear and copy a whole operation would cost more than its post. */
+static ALWAYS_INLINE void describe(struct operation *operation, const struct call *call)
 {
-    struct operation *operation = pool_get(&verbs.operations);
-
-    if (!operation)
-        return false;
-    *operation = *wanted;
-
     struct transfer *transfer = &operation->transfer;
-    if (!transfer->local && transfer->kind == TRANSFER_FETCH_ADD)
+
+    transfer->kind = call->kind;
+    transfer->local = call->local;
+    transfer->region = region_of(call->local_handle);
+    transfer->remote = call->remote;
+    transfer->length = call->length;
+    transfer->operand = call->operand;
+    transfer->compare = call->compare;
+    /* The handle of a window of our own is the live one, which progress may change. */
+    memcpy(&transfer->handle, call->remote_handle, sizeof transfer->handle);
+    transfer->done = complete;
+    operation->endpoint = call->endpoint;
+    operation->callback = call->callback;
+    operation->context = call->context;
+    operation->data = call->data;
+    operation->local_handle = call->local_handle;
+    operation->borrowed = call->borrowed;
+    if (COMPAT_DYNAMIC_WINDOWS_DEADLOCK && call->kind != TRANSFER_PUT)
+        dynamic_window_follow(call->endpoint, call->remote_handle, transfer);
+    if (!call->local && call->kind == TRANSFER_FETCH_ADD)
         transfer->local = &operation->unwanted_result;
     /* Adding 0 to the lock is the round trip. */
-    if (unfair_lock_should_yield(transfer)) {
+    if (call->kind == TRANSFER_COMPARE_SWAP && unfair_lock_should_yield(transfer)) {
         transfer->kind = TRANSFER_FETCH_ADD;
         transfer->operand = 0;
         transfer->done = swap_after_round_trip;
     }
-    if (!transfer_start(from_btl(operation->endpoint), transfer)) {
+}
+
+/* With the lock held. Returns false if there is no memory. */
+static bool launch(struct operation *operation)
+{
+    if (!transfer_start(from_btl(operation->endpoint), &operation->transfer)) {
         pool_put(&verbs.operations, operation);
         return false;
     }
@@ -83,22 +115,18 @@ static bool launch(const struct operation *wanted)
     return true;
 }
 
-static int start(struct operation *wanted, mca_btl_base_registration_handle_t *local_handle,
-                 const mca_btl_base_registration_handle_t *remote_handle)
+static ALWAYS_INLINE int start(const struct call *call)
 {
     /* On one host, osc/rdma 4.1 has no handle for shared memory. Once refused, it uses the CPU. */
-    if (!remote_handle || !wanted->endpoint)
+    if (!call->remote_handle || !call->endpoint)
         return OPAL_ERR_NOT_SUPPORTED;
-    wanted->local_handle = local_handle;
-    wanted->transfer.region = region_of(local_handle);
-    wanted->transfer.done = complete;
-    if (COMPAT_DYNAMIC_WINDOWS_DEADLOCK)
-        dynamic_window_follow(wanted->endpoint, remote_handle, &wanted->transfer);
     verbs_lock();
-    /* The handle of a window of our own is the live one, which progress may change. */
-    memcpy(&wanted->transfer.handle, remote_handle, sizeof wanted->transfer.handle);
 
-    bool is_launched = launch(wanted);
+    struct operation *operation = pool_get(&verbs.operations);
+    if (operation)
+        describe(operation, call);
+
+    bool is_launched = operation && launch(operation);
     verbs_unlock();
     return is_launched ? OPAL_SUCCESS : OPAL_ERR_OUT_OF_RESOURCE;
 }
@@ -109,11 +137,8 @@ static int put(mca_btl_base_module_t *module UNUSED, struct mca_btl_base_endpoin
                int order UNUSED, mca_btl_base_rdma_completion_fn_t callback, void *context,
                void *data)
 {
-    const struct transfer transfer = {TRANSFER_PUT, .local = local, .remote = remote,
-                                      .length = length};
-
-    return start(&(struct operation){transfer, endpoint, callback, context, .data = data},
-                 local_handle, remote_handle);
+    return start(&(struct call){TRANSFER_PUT, endpoint, local, remote, local_handle, remote_handle,
+                                length, callback, context, .data = data});
 }
 
 static int get(mca_btl_base_module_t *module UNUSED, struct mca_btl_base_endpoint_t *endpoint,
@@ -122,11 +147,8 @@ static int get(mca_btl_base_module_t *module UNUSED, struct mca_btl_base_endpoin
                int order UNUSED, mca_btl_base_rdma_completion_fn_t callback, void *context,
                void *data)
 {
-    const struct transfer transfer = {TRANSFER_GET, .local = local, .remote = remote,
-                                      .length = length};
-
-    return start(&(struct operation){transfer, endpoint, callback, context, .data = data},
-                 local_handle, remote_handle);
+    return start(&(struct call){TRANSFER_GET, endpoint, local, remote, local_handle, remote_handle,
+                                length, callback, context, .data = data});
 }
 
 /*
@@ -146,14 +168,12 @@ static int fetch_and_op(mca_btl_base_module_t *module UNUSED,
                         mca_btl_base_atomic_op_t op, uint64_t operand, int flags, int order UNUSED,
                         mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
-    const struct transfer transfer = {TRANSFER_FETCH_ADD, .local = local, .remote = remote,
-                                      .length = sizeof operand, .operand = operand};
-
     /* osc/rdma asks for operations that were never advertised, and then falls back. */
     if (op != MCA_BTL_ATOMIC_ADD || !is_plain_word(remote, flags))
         return OPAL_ERR_NOT_SUPPORTED;
-    return start(&(struct operation){transfer, endpoint, callback, context, .data = data},
-                 local_handle, remote_handle);
+    return start(&(struct call){TRANSFER_FETCH_ADD, endpoint, local, remote, local_handle,
+                                remote_handle, sizeof operand, callback, context, data,
+                                .operand = operand});
 }
 
 /*
@@ -181,21 +201,20 @@ static int compare_and_swap(mca_btl_base_module_t *module, struct mca_btl_base_e
                             uint64_t value, int flags, int order UNUSED,
                             mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
-    const struct transfer transfer = {TRANSFER_COMPARE_SWAP,  .local = local,   .remote = remote,
-                                      .length = sizeof value, .operand = value, .compare = compare};
+    mca_btl_base_registration_handle_t *borrowed = NULL;
 
     if (!is_plain_word(remote, flags))
         return OPAL_ERR_NOT_SUPPORTED;
-
-    struct operation swap = {transfer, endpoint, callback, context, .data = data};
     if (!remote_handle && single_host_swap_is_ours(remote))
-        remote_handle = swap.borrowed =
+        remote_handle = borrowed =
             verbs_module.btl_register_mem(module, endpoint, (void *)(uintptr_t)remote, sizeof value,
                                           MCA_BTL_REG_FLAG_REMOTE_ATOMIC);
 
-    int status = start(&swap, local_handle, remote_handle);
-    if (status != OPAL_SUCCESS && swap.borrowed)
-        verbs_module.btl_deregister_mem(module, swap.borrowed);
+    int status = start(&(struct call){TRANSFER_COMPARE_SWAP, endpoint, local, remote, local_handle,
+                                      remote_handle, sizeof value, callback, context, data, value,
+                                      compare, borrowed});
+    if (status != OPAL_SUCCESS && borrowed)
+        verbs_module.btl_deregister_mem(module, borrowed);
     return status;
 }
 

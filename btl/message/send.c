@@ -129,8 +129,18 @@ static void post_new(struct endpoint *endpoint, struct send_buffer *buffer, size
     grant_fast_sends(endpoint);
 }
 
+/* The fast path's grant also serves a message that is too long to go inline, in a small buffer. */
+static inline bool has_grant(const struct endpoint *endpoint, size_t length)
+{
+    const struct tx_state *tx = tx_of(endpoint);
+
+    return tx->fast_sends_left > 0 && length <= SMALL_PAYLOAD && conn_fast_path_is_open(tx->conn);
+}
+
 struct send_buffer *send_reserve(struct endpoint *endpoint, size_t length)
 {
+    if (has_grant(endpoint, length))
+        return buffer_get(endpoint->transport, primary_conn_of(endpoint)->fast.buffers);
     if (tx_of(endpoint)->stalled || length > send_payload_limit(endpoint) || !has_room(endpoint))
         return NULL;
     return take_buffer(endpoint, length);
@@ -139,7 +149,13 @@ struct send_buffer *send_reserve(struct endpoint *endpoint, size_t length)
 void send_commit(struct endpoint *endpoint, struct send_buffer *buffer, size_t length, uint8_t tag)
 {
     ASSERT(!tx_of(endpoint)->stalled);
-    post_new(endpoint, buffer, length, tag, MESSAGE_DATA, false);
+    if (!has_grant(endpoint, length) || buffer->pool != primary_conn_of(endpoint)->fast.buffers) {
+        post_new(endpoint, buffer, length, tag, MESSAGE_DATA, false);
+        return;
+    }
+    send_seal_fast(tx_of(endpoint), buffer, length, tag);
+    post(endpoint, buffer, true, 0);
+    conn_open_fast_path(primary_conn_of(endpoint));
 }
 
 /* A message that must wait lies on the heap, so that a long queue pins nothing. */
@@ -335,6 +351,7 @@ static void replay(struct endpoint *endpoint)
     struct backlog *backlog = backlog_of(endpoint);
     bool is_paced = send_unacked_count(endpoint) > conn->window;
 
+    conn_begin_chain(conn);
     while (backlog->replay_left > 0 && conn_free_slots(conn) > 0) {
         struct send_buffer *buffer = backlog->replay;
         uint32_t sequence = le32toh(trailer_of(buffer)->sequence);
@@ -350,6 +367,7 @@ static void replay(struct endpoint *endpoint)
              is_paced || backlog->replay_left == 0 ? IBV_SEND_SIGNALED : 0);
         backlog->replay_end = buffer->position;
     }
+    conn_end_chain(conn);
     if (backlog->is_replaying && backlog->replay_left == 0 &&
         conn_has_completed(conn, backlog->replay_end))
         end_replay(endpoint);
@@ -371,6 +389,30 @@ static bool is_delivered(const struct endpoint *endpoint, const struct send_requ
     return conn_has_completed(tx->conn, last->position);
 }
 
+/* Posts what is queued, with one doorbell, and then completes it. Returns whether any was. */
+static bool post_queued(struct endpoint *endpoint)
+{
+    struct conn *conn = primary_conn_of(endpoint);
+    struct backlog *backlog = backlog_of(endpoint);
+    struct send_list complete = STAILQ_HEAD_INITIALIZER(complete);
+    struct send_request *send;
+
+    conn_begin_chain(conn);
+    while ((send = STAILQ_FIRST(&backlog->queued)) && post_request(endpoint, send)) {
+        STAILQ_REMOVE_HEAD(&backlog->queued, entry);
+        if (complete_or_await(endpoint, send))
+            STAILQ_INSERT_TAIL(&complete, send, entry);
+    }
+    conn_end_chain(conn);
+
+    bool has_any = !STAILQ_EMPTY(&complete);
+    while ((send = STAILQ_FIRST(&complete))) {
+        STAILQ_REMOVE_HEAD(&complete, entry);
+        send->done(send, 0);
+    }
+    return has_any;
+}
+
 void send_flush(struct endpoint *endpoint)
 {
     struct tx_state *tx = tx_of(endpoint);
@@ -381,12 +423,10 @@ void send_flush(struct endpoint *endpoint)
         return;
     if (tx->conn)
         replay(endpoint);
+    /* A completion may queue another send. */
     while (tx->conn && backlog->replay_left == 0 && !backlog->is_paused &&
-           (send = STAILQ_FIRST(&backlog->queued)) && post_request(endpoint, send)) {
-        STAILQ_REMOVE_HEAD(&backlog->queued, entry);
-        if (complete_or_await(endpoint, send))
-            send->done(send, 0);
-    }
+           send_has_queued(endpoint) && post_queued(endpoint))
+        continue;
     while ((send = STAILQ_FIRST(&backlog->undelivered)) && is_delivered(endpoint, send)) {
         STAILQ_REMOVE_HEAD(&backlog->undelivered, entry);
         backlog->delivered = send->end_sequence;

@@ -13,13 +13,13 @@ bool atomic_qp_create(struct atomic_qp *end)
     struct adapter *adapter = end->adapter;
     struct ibv_qp_init_attr wanted = {
         .qp_context = &end->owner.mark,
-        .send_cq = adapter->cq,
-        .recv_cq = adapter->cq,
+        .send_cq = adapter->cq.verbs,
+        .recv_cq = adapter->cq.verbs,
         .cap = {send_depth(end), 1, 1, 1, 0},
         .qp_type = IBV_QPT_RC,
     };
 
-    end->qp = CREATE_RECLAIMING(adapter->transport, ibv_create_qp(adapter->pd, &wanted));
+    end->qp = CREATE_RECLAIMING(adapter->transport, qp_create_plain(adapter->cq.pd, &wanted));
     /* The receive queue takes as much as another WQE. */
     lock_budget_count_qp(adapter, send_depth(end) + 1, end->qp != NULL);
     return end->qp;

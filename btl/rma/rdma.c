@@ -52,7 +52,9 @@ static bool can_carry(const struct conn *conn, const struct transfer *transfer)
  */
 static bool can_be_overtaken(const struct conn *conn)
 {
-    return remote_adapter(conn) != remote_adapter(primary_conn_of(conn->endpoint)) &&
+    const struct conn *primary = primary_conn_of(conn->endpoint);
+
+    return conn != primary && remote_adapter(conn) != remote_adapter(primary) &&
            !conn->adapter->abilities.is_iwarp && conn->max_reads > 0;
 }
 
@@ -86,11 +88,17 @@ static void post_data(struct conn *conn, struct rdma_frag *frag)
         return;
     }
     transport_count(conn->adapter->transport, COUNTER_PUTS);
+
+    bool reads_back = can_be_overtaken(conn);
+    if (reads_back)
+        conn_begin_chain(conn);
     conn_post_rdma(conn, IBV_WR_RDMA_WRITE, local, remote,
                    IBV_SEND_SIGNALED | (goes_inline(conn, transfer) ? IBV_SEND_INLINE : 0));
-    if (can_be_overtaken(conn))
+    if (reads_back) {
         conn_post_flush_read(conn,
                              (struct wr_remote){remote.address + frag->length - 1, remote.rkey});
+        conn_end_chain(conn);
+    }
     frag->position = conn_flush_writes(conn);
     transfers_add_posted(&conn->rdma, conn->adapter, frag);
 }
@@ -147,11 +155,14 @@ static unsigned penalty_of(const struct conn *conn, const struct transfer *trans
 static struct stripe choose_stripe(const struct endpoint *endpoint, const struct transfer *transfer)
 {
     struct stripe stripe = {.penalty = UINT32_MAX};
+    const struct conn *first = SLIST_FIRST(&conn_set_of(endpoint)->ready);
     struct conn *conn;
 
     SLIST_FOREACH (conn, &conn_set_of(endpoint)->ready, ready_entry) {
         if (!conn_is_usable(conn) || !can_carry(conn, transfer))
             continue;
+        if (conn == first && !SLIST_NEXT(conn, ready_entry))
+            return (struct stripe){conn, .count = 1};
 
         unsigned penalty = penalty_of(conn, transfer);
         if (penalty > stripe.penalty)

@@ -15,7 +15,7 @@ PRODUCT = ("async", "btl", "common")
 CLIENTS = ("btl/mca", "btl/pingpong")
 # Any layer of the transport may include the first. The second shows them, and is only for clients.
 PUBLIC, INLINE = "btl/transport.h", "btl/transport_inline.h"
-POSTING = "common/post.h"
+POSTING = "common/verbs/post.h"
 MOST_IN_CYCLE = 6
 MOST_IN_FOLDER = 16
 

@@ -265,7 +265,7 @@ static void further_adapters_cost_little_until_they_carry_data(void **state UNUS
     struct memory short_buffer = memory_open(&nodes[0], STRIPE_FROM - 1);
     assert_int_equal(region_mr_count(short_buffer.region), 1);
     for (unsigned i = 1; i < 4; i++)
-        assert_null(adapter_of(0, i)->cq);
+        assert_null(adapter_of(0, i)->cq.verbs);
 
     struct memory long_buffer = memory_open(&nodes[0], STRIPE_FROM);
     assert_int_equal(region_mr_count(long_buffer.region), 4);

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "async/device.h"
-#include "common/device.h"
+#include "common/verbs/device.h"
 #include "test/unit/unit.h"
 
 static const char *device_name, *netdev;

@@ -56,6 +56,18 @@ static void every_wrong_value_is_named_with_what_to_write(UNUSED void **state)
     assert_null(strchr(said, '\033'));
 }
 
+static void the_direct_path_can_be_switched_off_but_not_forced(UNUSED void **state)
+{
+    static const char *const off[] = {"off", " OFF ", "0", "no"}, *const on[] = {"Auto", "on", "1"};
+
+    for (size_t i = 0; i < ARRAY_LENGTH(off); i++)
+        assert_true(LOAD("btl_verbs_direct", off[i]) && config.direct == DIRECT_OFF);
+    for (size_t i = 0; i < ARRAY_LENGTH(on); i++)
+        assert_true(LOAD("btl_verbs_direct", on[i]) && config.direct == DIRECT_AUTO);
+    assert_false(LOAD("btl_verbs_direct", "mlx5"));
+    assert_non_null(strstr(said, "Write auto|off."));
+}
+
 static void a_count_does_not_force_a_feature_on(UNUSED void **state)
 {
     static const char *const counts[] = {"2", "16", " 0x10 ", "4294967295", "4294967296", "-1"};
@@ -194,6 +206,7 @@ int main(void)
         cmocka_unit_test(defaults_are_valid_and_blank_means_unset),
         cmocka_unit_test(every_wrong_value_is_named_with_what_to_write),
         cmocka_unit_test(a_count_does_not_force_a_feature_on),
+        cmocka_unit_test(the_direct_path_can_be_switched_off_but_not_forced),
         cmocka_unit_test(include_and_exclude_contradict),
         cmocka_unit_test(openib_settings_apply_unless_overridden),
         cmocka_unit_test(openib_numbers_are_read_as_open_mpi_reads_them),

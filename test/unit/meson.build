@@ -10,6 +10,7 @@ unit_tests = {
   'header': {'sources': lean_plain_sources},
   'idmap': {'suites': ['threads']},
   'match': {'sources': lean_plain_sources},
+  'lock': {'suites': ['threads']},
   'parse': {},
   'pool': {},
   'stream': {'sources': ['virtual_clock.c'], 'dependencies': [stream]},

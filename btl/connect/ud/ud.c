@@ -17,8 +17,8 @@ enum {
 };
 
 struct ud_queue {
-    struct ibv_qp *qp;     /* NULL until the port has worked */
-    struct ibv_cq *own_cq; /* on an adapter that gets its CQ only when it is needed */
+    struct ibv_qp *qp; /* NULL until the port has worked */
+    struct cq own_cq;  /* on an adapter that gets its CQ only when it is needed */
     struct qp_owner owner;
     struct region *slots; /* the receives, then the sends */
     uint32_t generation;  /* rises with each reset, to tell old CQEs from new */
@@ -78,18 +78,18 @@ static int create_qp(struct rail *rail)
     if (!queue->slots && !(queue->slots = region_allocate(adapter->transport, 2 * depth * SLOT_SIZE,
                                                           IBV_ACCESS_LOCAL_WRITE, adapter)))
         return errno;
-    if (adapter->index > 0 && !queue->own_cq &&
-        !(queue->own_cq = CREATE_RECLAIMING(
-              adapter->transport, ibv_create_cq(adapter->context, 2 * depth, NULL, NULL, 0))))
+    if (adapter->index > 0 && !queue->own_cq.verbs &&
+        !CREATE_RECLAIMING(adapter->transport,
+                           cq_open(&queue->own_cq, adapter->pd, 2 * depth, CQ_PLAIN, SHORT_CQE)))
         return errno;
 
-    struct ibv_cq *cq = queue->own_cq ? queue->own_cq : adapter->cq;
+    const struct cq *cq = queue->own_cq.verbs ? &queue->own_cq : &adapter->cq;
     struct ibv_qp_init_attr wanted = {.qp_context = &queue->owner.mark,
-                                      .send_cq = cq,
-                                      .recv_cq = cq,
+                                      .send_cq = cq->verbs,
+                                      .recv_cq = cq->verbs,
                                       .cap = {depth, depth, 1, 1, 0},
                                       .qp_type = IBV_QPT_UD};
-    if (!(queue->qp = CREATE_RECLAIMING(adapter->transport, ibv_create_qp(adapter->pd, &wanted))))
+    if (!(queue->qp = CREATE_RECLAIMING(adapter->transport, qp_create_plain(cq->pd, &wanted))))
         return errno;
     rail_set_connector_number(rail, queue->qp->qp_num);
     return start_qp(rail);
@@ -141,8 +141,8 @@ static void ud_close(struct rail *rail)
 
     if (queue && queue->qp)
         qp_destroy(queue->qp);
-    if (queue && queue->own_cq)
-        ibv_destroy_cq(queue->own_cq);
+    if (queue)
+        cq_close(&queue->own_cq);
     if (queue && queue->slots)
         region_close(rail->adapter->transport, queue->slots);
     free(queue);
@@ -158,7 +158,7 @@ static void poll_own_cq(struct rail *rail)
     int count = 1;
 
     for (unsigned total = 0; count > 0 && total < 4 * adapter->sizes.ud_depth; total += count) {
-        if ((count = poll_cqes(queue_of(rail)->own_cq, wcs, POLL_BATCH)) < 0)
+        if ((count = poll_cqes(&queue_of(rail)->own_cq, wcs, POLL_BATCH)) < 0)
             adapter_fail(adapter, "its completion queue cannot be polled");
         for (int i = 0; i < count; i++)
             ud_complete(adapter, &wcs[i]);
@@ -169,7 +169,7 @@ static void ud_tick(struct rail *rail)
 {
     struct ud_queue *queue = queue_of(rail);
 
-    if (queue->own_cq)
+    if (queue->own_cq.verbs)
         poll_own_cq(rail);
     if (queue->is_broken && !port_problem(&rail->port) &&
         transport_now(rail->adapter->transport) >= queue->reset_at)

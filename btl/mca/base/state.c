@@ -2,7 +2,7 @@
 
 #include "btl/mca/base/runtime.h"
 
-struct verbs_state verbs = {.lock = PTHREAD_MUTEX_INITIALIZER};
+struct verbs_state verbs;
 
 /*
  * Each file of the folders above adds its functions. Fields after btl_register_error stay unset,

@@ -5,6 +5,7 @@
 #include "btl/mca/base/compat.h"
 
 #include "btl/transport.h"
+#include "common/lock.h"
 #include "common/pool.h"
 
 #pragma GCC visibility push(hidden)
@@ -17,7 +18,7 @@ struct verbs_state {
     /* No fence at the end shows that each peer has received all that it wants. */
     bool peers_may_outlast_us;
     unsigned session; /* counts from 1 the times that Open MPI has started the component */
-    pthread_mutex_t lock;
+    struct lock lock;
     struct pool descriptors, operations, lazy_endpoints;
     mca_btl_base_module_error_cb_fn_t error_callback;
     struct async_base base;
@@ -31,13 +32,13 @@ extern mca_btl_base_module_t verbs_module;
 static inline void verbs_lock(void)
 {
     if (opal_using_threads())
-        pthread_mutex_lock(&verbs.lock);
+        lock_take(&verbs.lock);
 }
 
 static inline void verbs_unlock(void)
 {
     if (opal_using_threads())
-        pthread_mutex_unlock(&verbs.lock);
+        lock_release(&verbs.lock);
 }
 
 /* Open MPI holds lazy endpoints, so that a peer costs next to nothing until it is used. */

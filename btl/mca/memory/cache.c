@@ -5,6 +5,7 @@
 #include "btl/mca/memory/cache.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/util.h"
 
@@ -167,9 +168,33 @@ void cache_put(struct cache *cache, struct cache_entry *entry)
     pthread_mutex_unlock(&cache->lock);
 }
 
+bool cache_sight(struct cache *cache, uintptr_t start)
+{
+    bool *sighted = &cache->sighted[start / SIGHTING_GRAIN % SIGHTINGS];
+
+    pthread_mutex_lock(&cache->lock);
+
+    bool was_sighted = *sighted;
+    *sighted = true;
+    pthread_mutex_unlock(&cache->lock);
+    return was_sighted;
+}
+
+static void forget_sightings(struct cache *cache, uintptr_t start, uintptr_t end)
+{
+    size_t first = start / SIGHTING_GRAIN % SIGHTINGS;
+    size_t count = MIN((end - 1) / SIGHTING_GRAIN - start / SIGHTING_GRAIN + 1, (size_t)SIGHTINGS);
+    size_t before_end = MIN(count, SIGHTINGS - first);
+
+    memset(cache->sighted + first, false, before_end);
+    memset(cache->sighted, false, count - before_end);
+}
+
 void cache_forget(struct cache *cache, uintptr_t start, uintptr_t end)
 {
     pthread_mutex_lock(&cache->lock);
+    if (start < end)
+        forget_sightings(cache, start, end);
     withdraw_all(cache, start, end, NULL, NULL);
     pthread_mutex_unlock(&cache->lock);
 }

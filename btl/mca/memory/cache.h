@@ -43,6 +43,9 @@ struct cache_entry {
 
 TAILQ_HEAD(cache_list, cache_entry);
 
+/* Sightings go by address, modulo 256 MiB. A mix-up costs one copy or one registration. */
+enum { SIGHTING_GRAIN = 16 * 1024, SIGHTINGS = 16 * 1024 };
+
 struct cache {
     pthread_mutex_t lock;
     struct interval *findable;
@@ -50,6 +53,7 @@ struct cache {
     struct cache_client client;
     uint64_t surveys;
     long survey_debt; /* in mappings */
+    bool sighted[SIGHTINGS];
 };
 
 /* The lock is never destroyed, so a cache_forget that comes after cache_clear is harmless. */
@@ -72,6 +76,8 @@ struct cache_entry *cache_find(struct cache *cache, struct cache_request *reques
 struct cache_entry *cache_add(struct cache *cache, const struct cache_request *request,
                               void *region, bool is_findable);
 void cache_put(struct cache *cache, struct cache_entry *entry);
+/* Notes a buffer that starts here. Returns whether one has before, since these pages came. */
+bool cache_sight(struct cache *cache, uintptr_t start);
 
 /* The pages are going. A region that touches them is retired once it has no user. */
 void cache_forget(struct cache *cache, uintptr_t start, uintptr_t end);

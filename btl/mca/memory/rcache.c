@@ -7,6 +7,8 @@
 #include "btl/mca/memory/hooks.h"
 #include "btl/mca/memory/mappings.h"
 
+enum { LONGEST_COPIED = 128 * KIB };
+
 static void retire(void *region)
 {
     region_retire(verbs.transport, region);
@@ -59,6 +61,17 @@ static struct region *open_region(const struct cache_request *request, bool may_
 }
 
 /*
+ * Registering a middle-sized buffer at both ends takes longer than copying it, so it waits until
+ * the buffer returns. Only a PML's send asks for remote reads alone, and a PML that is refused
+ * copies. osc/rdma would try again for ever.
+ */
+static bool is_better_copied(const void *address, size_t length, uint32_t flags)
+{
+    return flags == MCA_BTL_REG_FLAG_REMOTE_READ && length > SIGHTING_GRAIN &&
+           length <= LONGEST_COPIED && !cache_sight(&cache, (uintptr_t)address);
+}
+
+/*
  * A region is never widened beyond the pages of its buffer. Hooks report a release before it
  * happens, so a neighbour's pages could be pinned after their report and before their end.
  */
@@ -73,7 +86,7 @@ register_memory(mca_btl_base_module_t *module UNUSED,
                                     .rights = access_of(flags)};
     struct region *region = reuse_region(&request);
 
-    if (!region)
+    if (!region && !is_better_copied(address, length, flags))
         region = open_region(&request, !mappings_in_library(address) && !mappings_in_library(last));
     return handle_of(region);
 }

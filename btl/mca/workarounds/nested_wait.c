@@ -57,9 +57,9 @@ static void look_later(void)
 /* A thread that holds the lock is in the transport, and not in a callback. */
 static bool is_locked(void)
 {
-    if (pthread_mutex_trylock(&verbs.lock) != 0)
+    if (!lock_try(&verbs.lock))
         return true;
-    pthread_mutex_unlock(&verbs.lock);
+    lock_release(&verbs.lock);
     return false;
 }
 

@@ -10,8 +10,8 @@
 #define OSC_EXCLUSIVE (UINT64_C(1) << 63)
 
 /*
- * dynamic_window.c: must see each transfer before it starts. Changes the operand of two additions
- * that osc/rdma makes to its own lock.
+ * dynamic_window.c: must see each get and atomic before it starts. Changes the operand of two
+ * additions that osc/rdma makes to its own lock.
  */
 void dynamic_window_follow(const struct mca_btl_base_endpoint_t *peer,
                            const mca_btl_base_registration_handle_t *remote_handle,

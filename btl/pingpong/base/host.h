@@ -3,7 +3,7 @@
 #define BTL_PINGPONG_BASE_HOST_H
 
 #include "btl/pingpong/base/finding.h"
-#include "common/survey.h"
+#include "common/verbs/survey.h"
 
 enum { HOST_MAX_PORTS = 32, HOST_NAME_SIZE = 72 };
 

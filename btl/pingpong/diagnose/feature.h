@@ -2,7 +2,7 @@
 #ifndef BTL_PINGPONG_DIAGNOSE_FEATURE_H
 #define BTL_PINGPONG_DIAGNOSE_FEATURE_H
 
-#include "common/survey.h"
+#include "common/verbs/survey.h"
 
 enum feature {
     FEATURE_INLINE,

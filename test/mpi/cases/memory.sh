@@ -9,7 +9,7 @@ test_case cache-never-stale --both-series -- memory_job stale
 test_case cache-under-ucx -- memory_job stale --load libucs.so.0 ^remapped-onto
 test_case cache-settings --both-series -- cache_settings
 test_case cache-lifetime --both-series -- \
-    memory_job lifetime head-released freed-before-window reused unpinned
+    memory_job lifetime head-released freed-before-window reused first-sight unpinned
 test_case cache-evicts-among-threads --both-series -- cache_evicts_among_threads
 soak_case 180 cache-scale -- cache_scale
 if is_openmpi5; then

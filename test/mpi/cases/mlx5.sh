@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The component on the real libibverbs and libmlx5, with the firmware's promise of order and without.
-declare programs lock_limit
+declare build programs lock_limit
 
 test_case mlx5-data --both-series --provider mlx5 -- \
     on_mlx5 rings checks 2 sizes flood=5000 datatypes
@@ -20,10 +20,36 @@ mlx5_cases() {
     test_case "mlx5-apm-$rings" --slow "${mlx5[@]}" --ports 2 -- \
         on_mlx5 "$rings" flaps 2 flap_port --messages
     test_case "mlx5-chaos-$rings" --slow --bare -- \
-        chaos_traffic 6 "${mlx5[*]} --adapters 2 --chaos $seed --chaos-rate 5"
+        as_chosen chaos_traffic 6 "${mlx5[*]} --adapters 2 --chaos $seed --chaos-rate 5"
 }
 mlx5_cases rings 31
 mlx5_cases no-rings 32 --promise-order no
+
+# direct_cases direct|plain SEED: what depends on the way of posting. Rings are on.
+direct_cases() {
+    local way=(posting "$1") mlx5=(--slow --provider mlx5) name=mlx5-$1
+    test_case "$name-port-down" "${mlx5[@]}" --adapters 2 -- "${way[@]}" either_rail_fails port down up
+    test_case "$name-silent-loss" "${mlx5[@]}" --adapters 2 -- \
+        "${way[@]}" either_rail_fails cable cut mend
+    test_case "$name-broken-objects" "${mlx5[@]}" -- "${way[@]}" with_message_atomics broken_objects
+    test_case "$name-lost-adapter" "${mlx5[@]}" --adapters 2 -- "${way[@]}" lost_adapter
+    test_case "$name-resumed-atomic" "${mlx5[@]}" -- "${way[@]}" hardware_atomic_is_resumed
+    test_case "$name-chaos-threads" --slow --bare -- \
+        "${way[@]}" chaos_threads 6 "--provider mlx5 --adapters 2 --chaos $2 --chaos-rate 5"
+    test_case "$name-xrc-chaos" --slow --bare -- "${way[@]}" \
+        over_xrc chaos_traffic 6 "--provider mlx5 --adapters 2 --chaos $2 --chaos-rate 5" 8
+}
+direct_cases direct 33
+direct_cases plain 34
+test_case mlx5-plain-data --provider mlx5 -- \
+    posting plain on_mlx5 rings checks 2 sizes flood=5000 datatypes windows atomics=20
+test_case mlx5-plain-chaos --slow --bare -- \
+    posting plain chaos_traffic 6 '--provider mlx5 --adapters 2 --chaos 35 --chaos-rate 5'
+test_case mlx5-each-rank-its-way --slow --provider mlx5 -- each_rank_posts_its_way
+test_case mlx5-failed-proof --provider mlx5 -- failed_proof
+# The cmocka suite has run this with Debian 12's libmlx5.
+! is_openmpi5 || test_case mlx5-equivalence --both-series --provider mlx5 -- \
+    "$build/test/direct/equivalence_test" 2
 
 # XRC never has rings.
 test_case mlx5-xrc-data --slow --provider mlx5 -- on_mlx5 no-rings over_xrc xrc_data
@@ -33,6 +59,47 @@ test_case mlx5-xrc-handles --slow --provider mlx5 -- on_mlx5 no-rings over_xrc s
 test_case mlx5-queue-sizes --provider mlx5 -- on_mlx5 rings queue_sizes
 test_case mlx5-150-peers --slow --one-host --provider mlx5 -- many_peers_under_8_mib 150
 allow_seconds 600 mlx5-150-peers
+
+# Chaos may strike a rank's proof, and that rank rightly does without the direct path.
+expect_chosen_posting() {
+    if [ "${OMPI_MCA_btl_verbs_direct-}" = off ]; then
+        expect_posted_by verbs
+    elif grep -q '^softib: faults=' err; then
+        expect "the ranks on the direct path" "$(counters post | grep -cx mlx5)" -gt 0
+    else
+        expect_posted_by mlx5
+    fi
+}
+
+as_chosen() {
+    "$@"
+    expect_chosen_posting
+}
+
+# posting direct|plain FUNCTION ARGUMENT...
+posting() {
+    [ "$1" = direct ] || export OMPI_MCA_btl_verbs_direct=off
+    as_chosen "${@:2}"
+}
+
+each_rank_posts_its_way() {
+    differing_ranks direct=Off '' sizes flood=5000 windows
+    expect "the ways of posting" "$(counters post | sort | xargs)" = 'mlx5 verbs'
+}
+
+failed_proof() {
+    # Without inline data to prove, the host's first request is the direct path's.
+    softib request 0/mlx5_0:1 delivered
+    OMPI_MCA_btl_openib_max_inline_data=0 any_job 2 "$programs/mpi-check" sizes flood=1000
+    expect_carried
+    expect_one_message 'mlx5_0 did not pass the test of the direct path .*plain verbs'
+    expect "the ways of posting" "$(counters post | sort | xargs)" = 'mlx5 verbs'
+
+    MLX5_SRQ_SIGNATURE=1 any_job 4 "$programs/mpi-check" collectives
+    expect_carried
+    expect_one_message 'MLX5_SRQ_SIGNATURE is set'
+    expect_posted_by verbs
+}
 
 # libmlx5 would crash on the handles that ranks open on a neighbour's receive QP.
 shared_xrc_handles() {
@@ -74,6 +141,7 @@ many_peers_under_8_mib() {
 on_mlx5() {
     "${@:2}"
     expect_used bytes_mlx5_0:1
+    expect_chosen_posting
     expect "the number of doorbells" "$(fabric_count doorbells)" -gt 0
     if [ "$1" = rings ]; then
         expect_used ring_sends

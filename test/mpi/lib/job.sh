@@ -119,6 +119,11 @@ expect_connected_by() {
     expect "the way of connecting" "$(counters connect | sort -u)" = "$1"
 }
 
+# expect_posted_by mlx5|verbs
+expect_posted_by() {
+    expect "the way of posting" "$(counters post | sort -u)" = "$1"
+}
+
 # mpirun races with its own remote shell to set a process group, and warns when it loses.
 expect_quiet() {
     ! grep -vE '^(btl_verbs|pml_lean) stats: |plm:(rsh|ssh): Warning: setpgid' err ||

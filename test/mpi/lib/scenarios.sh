@@ -11,6 +11,7 @@ checks() {
 every_path() {
     OMPI_MCA_btl_verbs_rings=on checks 2 "$@"
     expect_used inline ring_sends ring_receives shared_receives '(puts|gets)'
+    expect_posted_by verbs
 }
 
 # one_sided hardware|messages RANKS CHECK...: with atomics served in that way.

@@ -174,6 +174,22 @@ static void a_region_in_use_outlives_the_release_of_its_head(void **state UNUSED
     assert_true(release(tail)->is_retired);
 }
 
+static void a_release_ends_the_sightings_within_it(void **state UNUSED)
+{
+    /* The release crosses the point where addresses wrap in the table. */
+    const uintptr_t grain = SIGHTING_GRAIN, wrap = 3 * grain * SIGHTINGS;
+
+    for (uintptr_t start = wrap - 3 * grain; start < wrap + 3 * grain; start += grain)
+        assert_false(cache_sight(&cache, start));
+    cache_forget(&cache, wrap - 2 * grain, wrap + 2 * grain);
+    cache_forget(&cache, wrap + 2 * grain + PAGE, wrap + 2 * grain + PAGE);
+    for (uintptr_t start = wrap - 3 * grain; start < wrap + 3 * grain; start += grain)
+        assert_int_equal(cache_sight(&cache, start),
+                         start < wrap - 2 * grain || start >= wrap + 2 * grain);
+    cache_forget(&cache, 0, UINTPTR_MAX);
+    assert_false(cache_sight(&cache, wrap));
+}
+
 static void neighbouring_and_empty_releases_are_ignored(void **state UNUSED)
 {
     struct region *region = use(4, 4, READ);
@@ -392,6 +408,7 @@ int main(void)
         TEST(one_region_comes_to_serve_sends_and_receives),
         TEST(a_region_in_use_outlives_the_release_of_its_head),
         TEST(neighbouring_and_empty_releases_are_ignored),
+        TEST(a_release_ends_the_sightings_within_it),
         TEST(nothing_is_reused_while_surveys_fail),
         TEST(one_survey_serves_all_buffers),
         TEST(surveys_stay_in_proportion_to_registrations),

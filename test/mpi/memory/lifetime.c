@@ -8,7 +8,8 @@
 
 #include "exchange.h"
 
-enum { SIZE = 256 * KIB };
+/* Half of it is too long to be copied at first sight. */
+enum { SIZE = 512 * KIB };
 
 static char *map(size_t size)
 {
@@ -88,6 +89,32 @@ static void reuse(void)
     free(on_heap);
 }
 
+static void expect_registrations(char *memory, size_t length, unsigned misses, unsigned hits)
+{
+    unsigned long long misses_before = read_counter("cache_misses");
+    unsigned long long hits_before = read_counter("cache_hits");
+
+    exchange(memory, 2 * length, 0, misses + hits, "a middle-sized message");
+    REQUIRE(read_counter("cache_misses") == misses_before + misses &&
+                read_counter("cache_hits") == hits_before + hits,
+            "a message of %zu bytes was not %u misses and %u hits", length, misses, hits);
+}
+
+/* New pages at the same address are a first sight again. */
+static void copy_at_first_sight(void)
+{
+    char *memory = map(SIZE);
+
+    for (size_t length = 32 * KIB; length <= 128 * KIB; length *= 2) {
+        expect_registrations(memory, length, 0, 0);
+        expect_registrations(memory, length, 2, 0);
+        expect_registrations(memory, length, 0, 2);
+        REQUIRE(madvise(memory, SIZE, MADV_DONTNEED) == 0, "cannot discard the pages");
+    }
+    expect_registrations(memory, 132 * KIB, 2, 0);
+    munmap(memory, SIZE);
+}
+
 /* With no further registration to prompt it. */
 static void unpin_when_freed(void)
 {
@@ -103,7 +130,7 @@ static void unpin_when_freed(void)
     REQUIRE(read_counter("pinned") <= pinned - size, "freed buffers are still pinned");
 }
 
-enum { SENDERS = 3, BUFFERS = 96, ROUNDS = 100, BUFFER_SIZE = 128 * KIB };
+enum { SENDERS = 3, BUFFERS = 96, ROUNDS = 100, BUFFER_SIZE = 272 * KIB };
 
 static struct {
     pthread_mutex_t lock;
@@ -177,6 +204,7 @@ static const struct {
     {"head-released", release_head},
     {"freed-before-window", free_before_window},
     {"reused", reuse},
+    {"first-sight", copy_at_first_sight},
     {"unpinned", unpin_when_freed},
     {"evicted", evict_among_threads},
 };

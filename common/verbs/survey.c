@@ -1,4 +1,4 @@
-#include "common/survey.h"
+#include "common/verbs/survey.h"
 
 #include <errno.h>
 #include <stdio.h>

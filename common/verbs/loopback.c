@@ -1,11 +1,12 @@
-#include "common/loopback.h"
+#include "common/verbs/loopback.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/post.h"
-#include "common/qp.h"
+#include "common/verbs/post.h"
+#include "common/verbs/qp.h"
 
 enum { ACK_TIMEOUT = 14, MOST_POLLS = 20000 };
 
@@ -16,6 +17,20 @@ static struct ibv_ah_attr path_to_itself(const struct port *port)
         .dlid = port->attributes.lid,
         .is_global = port->is_ethernet || (port->attributes.flags & IBV_QPF_GRH_REQUIRED),
         .port_num = port->number};
+}
+
+bool loopback_connect(struct ibv_qp *qp, const struct port *port, struct loopback_options options)
+{
+    bool has_reads = options.allows_reads || options.allows_atomics;
+    const struct qp_connect_attr attr = {.path = path_to_itself(port),
+                                         .remote_qpn = qp->qp_num,
+                                         .mtu = IBV_MTU_256,
+                                         .reads_out = has_reads,
+                                         .reads_in = has_reads,
+                                         .timeout = ACK_TIMEOUT};
+
+    return (errno = qp_init(qp, port->number, port->pkey_index, options.allows_atomics)) == 0 &&
+           (errno = qp_connect(qp, &attr)) == 0;
 }
 
 struct ibv_qp *loopback_open(struct ibv_pd *pd, const struct port *port,
@@ -33,15 +48,7 @@ struct ibv_qp *loopback_open(struct ibv_pd *pd, const struct port *port,
             ibv_destroy_cq(cq);
         return NULL;
     }
-
-    const struct qp_connect_attr attr = {.path = path_to_itself(port),
-                                         .remote_qpn = qp->qp_num,
-                                         .mtu = IBV_MTU_256,
-                                         .reads_out = options.allows_atomics,
-                                         .reads_in = options.allows_atomics,
-                                         .timeout = ACK_TIMEOUT};
-    if (qp_init(qp, port->number, port->pkey_index, options.allows_atomics) == 0 &&
-        qp_connect(qp, &attr) == 0)
+    if (loopback_connect(qp, port, options))
         return qp;
     loopback_close(qp);
     return NULL;
@@ -49,9 +56,10 @@ struct ibv_qp *loopback_open(struct ibv_pd *pd, const struct port *port,
 
 bool loopback_wait(struct ibv_qp *qp, struct ibv_wc *wc)
 {
+    const struct cq cq = {.verbs = qp->send_cq};
     int count = 0;
 
-    for (int i = 0; i < MOST_POLLS && !(count = poll_cqes(qp->send_cq, wc, 1)); i++)
+    for (int i = 0; i < MOST_POLLS && !(count = poll_cqes(&cq, wc, 1)); i++)
         sched_yield();
     return count > 0;
 }

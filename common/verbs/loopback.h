@@ -1,14 +1,16 @@
 /* An RC QP that is connected to itself, to find out by use what an adapter does. */
-#ifndef COMMON_LOOPBACK_H
-#define COMMON_LOOPBACK_H
+#ifndef COMMON_VERBS_LOOPBACK_H
+#define COMMON_VERBS_LOOPBACK_H
 
 #include "common/port.h"
 
 struct loopback_options {
     uint32_t max_inline;
-    bool names_operations, allows_atomics;
+    bool names_operations, allows_reads, allows_atomics;
 };
 
+/* Takes a new QP to RTS. Returns false with errno set. */
+bool loopback_connect(struct ibv_qp *qp, const struct port *port, struct loopback_options options);
 /* The QP is ready to send, takes one WR at a time, and has a CQ of its own. NULL on failure. */
 struct ibv_qp *loopback_open(struct ibv_pd *pd, const struct port *port,
                              struct loopback_options options);

@@ -1,4 +1,4 @@
-#include "common/device.h"
+#include "common/verbs/device.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -9,8 +9,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "common/loopback.h"
-#include "common/qp.h"
+#include "common/verbs/loopback.h"
+#include "common/verbs/qp.h"
 
 enum { INLINE_STEP = 8, VENDOR_MICROSOFT = 0x1414 };
 

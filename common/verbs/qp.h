@@ -1,6 +1,9 @@
-/* Creating a QP, and its state transitions. Functions of type int return 0 or an errno. */
-#ifndef COMMON_QP_H
-#define COMMON_QP_H
+/*
+ * Creating a QP, and its state transitions. A QP on a direct CQ is created, reset and destroyed
+ * only here. Functions of type int return 0 or an errno.
+ */
+#ifndef COMMON_VERBS_QP_H
+#define COMMON_VERBS_QP_H
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>
@@ -25,6 +28,8 @@ struct qp_connect_attr {
  */
 struct ibv_qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr_ex *wanted,
                          bool names_operations);
+/* For a UD QP, or one for atomics. */
+struct ibv_qp *qp_create_plain(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted);
 
 /* Takes a UD QP from RESET to RTS. */
 int qp_start_ud(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, uint32_t qkey);

@@ -1,11 +1,11 @@
 /* Every port of the host: which ones become rails, in what order, and why not the others. */
-#ifndef COMMON_SURVEY_H
-#define COMMON_SURVEY_H
+#ifndef COMMON_VERBS_SURVEY_H
+#define COMMON_VERBS_SURVEY_H
 
 #include "common/config.h"
-#include "common/device.h"
 #include "common/locality.h"
 #include "common/port.h"
+#include "common/verbs/device.h"
 
 enum { MAX_RAILS = 8, SURVEY_REASON_SIZE = 160 };
 

@@ -1,6 +1,6 @@
 /* What a device can do, learnt by trying it on the device. */
-#ifndef COMMON_DEVICE_H
-#define COMMON_DEVICE_H
+#ifndef COMMON_VERBS_DEVICE_H
+#define COMMON_VERBS_DEVICE_H
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>

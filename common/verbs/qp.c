@@ -1,4 +1,19 @@
-#include "common/qp.h"
+#include "common/verbs/qp.h"
+
+#include <errno.h>
+
+#include "common/direct/direct.h"
+
+static struct ibv_qp *join_cq(struct ibv_qp *qp)
+{
+    if (!qp || !direct_cq_of(qp->send_cq) || direct_qp_attach(qp))
+        return qp;
+
+    int error = errno;
+    ibv_destroy_qp(qp);
+    errno = error;
+    return NULL;
+}
 
 struct ibv_qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr_ex *wanted,
                          bool names_operations)
@@ -8,7 +23,12 @@ struct ibv_qp *qp_create(struct ibv_pd *pd, struct ibv_qp_init_attr_ex *wanted,
         IBV_QP_INIT_ATTR_PD | (names_operations ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0);
     wanted->send_ops_flags =
         IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
-    return ibv_create_qp_ex(pd->context, wanted);
+    return join_cq(ibv_create_qp_ex(pd->context, wanted));
+}
+
+struct ibv_qp *qp_create_plain(struct ibv_pd *pd, struct ibv_qp_init_attr *wanted)
+{
+    return join_cq(ibv_create_qp(pd, wanted));
 }
 
 int qp_start_ud(struct ibv_qp *qp, uint8_t port, uint16_t pkey_index, uint32_t qkey)
@@ -71,14 +91,23 @@ int qp_connect(struct ibv_qp *qp, const struct qp_connect_attr *attr)
 int qp_enter(struct ibv_qp *qp, enum ibv_qp_state state)
 {
     struct ibv_qp_attr attributes = {.qp_state = state};
+    int error = ibv_modify_qp(qp, &attributes, IBV_QP_STATE);
+    struct direct_qp *direct = direct_qp_of(qp);
 
-    return ibv_modify_qp(qp, &attributes, IBV_QP_STATE);
+    if (direct && state == IBV_QPS_RESET && !error)
+        direct_qp_reset(direct);
+    return error;
 }
 
 bool qp_destroy(struct ibv_qp *qp)
 {
-    if (ibv_destroy_qp(qp) == 0)
-        return true;
-    qp->qp_context = NULL;
-    return false;
+    struct direct_qp *direct = direct_qp_of(qp);
+
+    if (ibv_destroy_qp(qp) != 0) {
+        qp->qp_context = NULL;
+        return false;
+    }
+    if (direct)
+        direct_qp_free(direct);
+    return true;
 }
