@@ -60,7 +60,8 @@ struct transport_options {
     const char *host_name; /* for messages */
     unsigned peer_count;   /* expected, to size the CQs; more may come */
     unsigned ranks_on_host;
-    const char *session_dir; /* shared by this job's ranks on this host, or NULL */
+    bool tries_other_subnets; /* for a client that is to find out what works */
+    const char *session_dir;  /* shared by this job's ranks on this host, or NULL */
     const struct config *config;
     const struct survey *survey; /* with at least one rail */
     struct async_base *base;     /* outlives the transport, and is polled by its progress */

@@ -8,7 +8,8 @@ enum { NOTICES_IN_PERIOD = 12 };
 void context_init(struct transport *transport, const struct transport_options *options,
                   const struct transport_layers *layers)
 {
-    *transport = (struct transport){.base = options->base,
+    *transport = (struct transport){.tries_other_subnets = options->tries_other_subnets,
+                                    .base = options->base,
                                     .client = options->client,
                                     .layers = *layers,
                                     .name = options->name,

@@ -11,6 +11,7 @@ struct transport {
     bool has_work; /* the tick is due, an endpoint is scheduled, or a transfer has finished */
     bool tick_is_due;
     bool shutting_down;
+    bool tries_other_subnets;
     struct async_base *base;
     struct transport_client client;
     uint64_t counters[COUNTER_COUNT];

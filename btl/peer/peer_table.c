@@ -78,7 +78,7 @@ static const char *why_unreachable(const struct transport *transport, uint64_t n
     if (!kinds)
         return "it has no kind of address or way to connect in common with us";
     /* With rdma_cm, the subnet manager gives the path, which may lead through a router. */
-    if (kinds == 1u << GID_INFINIBAND &&
+    if (kinds == 1u << GID_INFINIBAND && !transport->tries_other_subnets &&
         !share_a_subnet(own, peer, name >> 32 == transport->name >> 32))
         return "it is in another InfiniBand subnet";
     return NULL;

@@ -70,6 +70,12 @@ class Diagnosis(Case):
         self.diagnose("failed", "pkey-mismatch")
 
     @on_softib()
+    def test_separate_infiniband_subnets(self) -> None:
+        softib("subnet", "1/softib0:1", "1")
+        softib("prefix", "1/softib0:1", "1")
+        self.diagnose("failed", "no-common-subnet")
+
+    @on_softib()
     def test_dead_path(self) -> None:
         softib("cable", "1/softib0:1", "cut")
         finding = self.diagnose("failed", "dead-path")["findings"][0]
