@@ -15,6 +15,8 @@ inside() {
     isolated bash -ec '
         tree=$1 top=$2 builds=$3
         shift 3
+        # A further mount namespace can be made inside only if the root is a mount point.
+        mount --bind "$tree" "$tree"
         for folder in /proc /sys /dev "$top" "$builds"; do
             mkdir -p "$tree$folder"
             mount --rbind "$folder" "$tree$folder"
