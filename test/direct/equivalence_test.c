@@ -129,7 +129,7 @@ static void create_queues(void)
                                                           .hop_limit = 9},
                                                   .dlid = device->port.attributes.lid,
                                                   .sl = 3,
-                                                  .is_global = device->port.is_ethernet,
+                                                  .is_global = true,
                                                   .port_num = 1});
     require(rig->ah);
 }

@@ -2,9 +2,10 @@ if not cmocka.found() or not has_direct_path
   subdir_done()
 endif
 
-foreach name : ['equivalence', 'loopback']
+# softib's RoCE adapter has no XRC.
+foreach name, profiles : {'equivalence': ['modern'], 'loopback': ['modern', 'roce']}
   program = executable(name + '_test', name + '_test.c', 'device.c', dependencies: [common, cmocka])
-  foreach profile : ['modern', 'roce']
+  foreach profile : profiles
     test(
       'direct-@0@-@1@'.format(name, profile),
       softib,

@@ -233,7 +233,7 @@ void check_many_buffers(long count)
 void check_freed_buffers(long count)
 {
     enum { BURST = 64 };
-    const size_t size = 64 * KIB, stride = 2 * size;
+    const size_t size = 132 * KIB /* too long to be copied */, stride = 2 * size;
     char *memory = map_at(NULL, count * stride), *burst = allocate(2 * KIB);
     MPI_Request *requests = allocate_requests(BURST);
     int peer = partner();

@@ -337,9 +337,9 @@ stats_match() {
 count_work() {
     start_probe
     probe 'success, arrived'
-    stats_match '^work_requests=1 receives=1 completions=2 bytes=8 rnrs=0 retries=0 .* qps=2 .*=131072$'
+    stats_match '^work_requests=1 receives=1 completions=2 bytes=8 rnrs=0 retries=0 .* qps=2 .* registered_bytes=131072 '
     kill -KILL "$PROBE_PID"
-    wait_until stats_match 'contexts=0 .* registered_bytes=0$'
+    wait_until stats_match 'contexts=0 .* registered_bytes=0 '
 }
 
 # break_xrc OUTCOME ADAPTER KIND
