@@ -7,7 +7,7 @@ newest=$cache/bench-openmpi-5.0.11-ucx-1.22.0
 
 # build_for_jobs NAME: only the components, softib and the benchmarks.
 build_for_jobs() {
-    local needed='^(btl/mca/.*|test/(bench/(hostcost|speed|libturns.so)|softib/softib)): c_LINKER$'
+    local needed='^(btl/mca/.*|test/(bench/(backlog|hostcost|speed|libturns.so)|softib/softib)): c_LINKER$'
     local targets
     quietly ninja -C "$builds/$1" build.ninja
     mapfile -t targets < <(ninja -C "$builds/$1" -t targets all | grep -E "$needed" | cut -d: -f1)

@@ -1,77 +1,131 @@
 """Measures the component beside openib, UCX and raw verbs. scripts/bench builds, then runs this."""
 
 import argparse
+import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
+import counts
+import machine
 import report
-import targets
+import timings
 from launch import Launcher
-from measures import GROUPS, NEED_SOFTIB, RUN_ONCE
-from transports import OPENIB, UCX, VERBS, BenchError
+from samples import Results
+from stage import NEWEST, Group, Sample, Stage, Stages, Task
+from transports import TRANSPORTS, BenchError
 
-TRANSPORTS = (VERBS, OPENIB, UCX)
+GROUPS = counts.GROUPS | timings.GROUPS
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [transport.name for transport in TRANSPORTS]
     parser = argparse.ArgumentParser(
-        prog="scripts/bench", description="Measure the component beside openib, UCX and raw verbs."
+        prog="scripts/bench",
+        description="Measure the component beside openib, UCX and raw verbs.",
+        allow_abbrev=False,
     )
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}")
-    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--repeats", type=int, default=5, help="of each timed run (default 5)")
-    parser.add_argument("--hosts", metavar="A,B", help="use these hosts' adapters, and not softib")
-    parser.add_argument(
+    add = parser.add_argument
+    add("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}")
+    add("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    add("--repeats", type=int, default=5, help="of each timed run (default 5)")
+    add("--minutes", type=float, help="start no repetition that would end later than this")
+    add("--job-seconds", type=int, default=90, help="after which a job has hung (default 90)")
+    add("--hosts", metavar="A,B", help="use these hosts' adapters, and not softib")
+    add(
         "--newest-ucx",
         type=Path,
         metavar="PREFIX",
-        help="also race the UCX in this Open MPI 5, which lies in the folder of the builds",
+        help="an Open MPI 5.0 with UCX; by default conda-forge's, if micromamba is there",
     )
-    parser.add_argument("--only", action="append", choices=names, help="leave out the others")
-    parser.add_argument("--output", type=Path, metavar="DIR", help="default: bench in the build")
+    add("--only", action="append", choices=TRANSPORTS, help="leave out the others")
+    add("--output", type=Path, metavar="DIR", help="default: bench in the build")
+    add("--publish", action="store_true", help="also rewrite the figures of the README and manual")
+    add("--again", action="store_true", help="measure nothing, and use the results in the output")
     arguments = parser.parse_args()
 
-    possible = [name for name in GROUPS if not (arguments.hosts and name in NEED_SOFTIB)]
+    possible = [
+        name
+        for name, groups in GROUPS.items()
+        if not (arguments.hosts and all(group.needs_softib for group in groups))
+    ]
     for name in arguments.groups:
         if name not in possible:
             parser.error(f"'{name}' is not one of the groups that can run: {', '.join(possible)}")
     if arguments.repeats < 1:
         parser.error("--repeats must be 1 or more")
+    if arguments.publish and arguments.hosts:
+        parser.error("the manual's text is about softib, so --publish cannot go with --hosts")
     arguments.groups = arguments.groups or possible
-    arguments.only = arguments.only or names
+    arguments.output = arguments.output or arguments.build / "bench"
+    if arguments.again and not (arguments.output / "setup.json").exists():
+        parser.error(f"there are no results in {arguments.output}")
     return arguments
+
+
+def make_stages(arguments: argparse.Namespace) -> Stages:
+    hosts = tuple(arguments.hosts.split(",")) if arguments.hosts else ()
+    chosen = arguments.only or TRANSPORTS
+    launcher, newest = Launcher(arguments.build, hosts, job_seconds=arguments.job_seconds), None
+    if arguments.newest_ucx and not hosts:
+        build, prefix = arguments.build.with_name("bench-newest"), arguments.newest_ucx.resolve()
+        newest = Stage(replace(launcher, build=build, prefix=prefix), chosen, NEWEST)
+    return Stages(Stage(launcher, chosen), newest)
+
+
+def attempt(task: Task) -> list[Sample] | None:
+    try:
+        return list(task())
+    except BenchError as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return None
+
+
+def run_group(group: Group, stages: Stages, results: Results) -> int:
+    """Returns how many of its tasks failed."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        tasks = group.tasks(stages)
+        outcomes = list(pool.map(attempt, tasks) if group.ignores_load else map(attempt, tasks))
+    for samples in outcomes:
+        for sample in samples or ():
+            results.add(*sample)
+    return outcomes.count(None)
+
+
+def measure(arguments: argparse.Namespace) -> tuple[Results, int]:
+    """Also returns the number of failures."""
+    start, stages = time.monotonic(), make_stages(arguments)
+    results, failures = Results(setup=machine.describe(stages)), 0
+    groups = [(name, group) for name in arguments.groups for group in GROUPS[name]]
+    seconds: dict[Group, float] = {}
+
+    for repetition in range(1, arguments.repeats + 1):
+        groups = [(n, g) for n, g in groups if repetition <= (g.most_repeats or repetition)]
+        end = time.monotonic() - start + sum(seconds.get(group, 0) for _, group in groups)
+        if not groups or (seconds and arguments.minutes and end > arguments.minutes * 60):
+            break
+        for name, group in groups:
+            began = time.monotonic()
+            failures += run_group(group, stages, results)
+            seconds[group] = time.monotonic() - began
+            print(f"{name}, run {repetition}: {seconds[group]:.0f} s", file=sys.stderr)
+            results.setup["Repetitions"] = str(repetition)
+            results.save(arguments.output)
+    return results, failures
 
 
 def main() -> int:
     arguments = parse_arguments()
-    hosts = arguments.hosts.split(",") if arguments.hosts else []
-    launcher = Launcher(arguments.build, tuple(hosts))
-    transports = [transport for transport in TRANSPORTS if transport.name in arguments.only]
-    folder = arguments.output or arguments.build / "bench"
+    folder = arguments.output
     folder.mkdir(parents=True, exist_ok=True)
-    samples: report.Samples = {}
-    status = 0
-
-    # The transports take turns within each repetition, so that a noisy minute hurts them alike.
-    for repetition in range(arguments.repeats):
-        transports = transports[-1:] + transports[:-1] if repetition else transports
-        for group in arguments.groups:
-            if repetition > 0 and group in RUN_ONCE:
-                continue
-            print(f"{group}, run {repetition + 1}", file=sys.stderr)
-            try:
-                # A group that fails gives no sample at all, so that the others stay in pairs.
-                for transport, measure, value in list(GROUPS[group](launcher, transports)):
-                    samples.setdefault(measure, {}).setdefault(transport, []).append(value)
-            except BenchError as error:
-                print(f"bench: {error}", file=sys.stderr)
-                status = 1
-
-    report.write(samples, folder)
-    (folder / "targets.md").write_text(verdicts := targets.table(samples))
-    print(f"\n{report.table(samples)}\n{verdicts}\nThe results are in {folder}")
-    return status
+    results, failures = (Results.load(folder), 0) if arguments.again else measure(arguments)
+    print(f"\n{report.write(results, folder)}\nThe results are in {folder}")
+    if arguments.publish:
+        report.publish(results)
+    if failures:
+        print(f"bench: {failures} measurements failed, as said above", file=sys.stderr)
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

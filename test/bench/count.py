@@ -49,14 +49,8 @@ def main() -> int:
     for name, value in arguments.mca:
         transport = transport.with_options(f"--mca {name} {value}")
     try:
-        cost = hostcost.measure(
-            launcher,
-            transport,
-            arguments.pattern,
-            arguments.bytes,
-            arguments.threads,
-            arguments.keep,
-        )
+        case = (arguments.pattern, arguments.bytes)
+        [cost] = hostcost.measure(launcher, transport, [case], arguments.threads, arguments.keep)
     except BenchError as error:
         sys.exit(f"count: {error}")
 

@@ -8,12 +8,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-import hostcost
+import targets
+from counts import count
 from launch import Launcher
-from transports import VERBS, BenchError
+from samples import Results
+from stage import Stage
+from transports import NO_RINGS, TRANSPORTS, VERBS, BenchError
 
-# What is counted, softib's provider, the transport, whether only its own code counts, the limit.
-GUARDS = (("the component's own code, on plain verbs", "", VERBS, True, 250),)
+# The target, whether it is counted on the real provider, and the transport.
+GUARDS = (
+    (targets.WITH_RINGS, True, VERBS),
+    (targets.WITHOUT_RINGS, True, NO_RINGS),
+    (targets.OWN_CODE, False, VERBS),
+)
 
 
 def build_without_assertions(build: Path, source: Path) -> Path:
@@ -33,16 +40,19 @@ def main() -> int:
     build = Path(sys.argv[1]).resolve()
     if len(sys.argv) == 3:
         build = build_without_assertions(build / "plain", Path(sys.argv[2]))
-    status = 0
-    for name, provider, transport, is_own, limit in GUARDS:
+    plain = Stage(Launcher(build, job_seconds=240), TRANSPORTS)
+    results, status = Results(), 0
+    for target, is_on_connectx, transport in GUARDS:
+        stage = plain.on_connectx() if is_on_connectx else plain
         try:
-            cost = hostcost.measure(Launcher(build, provider=provider), transport, "blocking")
+            for sample in count(stage, stage.expect(transport), {"8": ("blocking", 8)}):
+                results.add(*sample)
+                print(f"    {sample[1]} {sample[2]:.1f}")
         except BenchError as error:
             sys.exit(f"guard: {error}")
-        count = cost.own if is_own else cost.total
-        print(f"{name}: {count:.1f}, of at most {limit}")
-        print("   ", ", ".join(f"{part} {share:.0f}" for part, share in cost.by_library.items()))
-        status |= count > limit
+        figure, verdict = targets.judge(target, results)
+        print(f"{target.name}: {figure}, of {target.bound} {target.limit}: {verdict}")
+        status |= verdict != "met"
     return status
 
 

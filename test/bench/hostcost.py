@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from transports import PROVIDER, BenchError, Transport, stats_lines
 ROUNDS = 2048
 MODEL = "softib"
 CALLGRIND = "valgrind --quiet --tool=callgrind --instr-atstart=no --collect-atstart=no".split()
-# Open MPI looks at its own events every 10 ms. hostcost holds the component's timers.
-NO_EVENT_TICKS = "--mca mpi_event_tick_rate 2000000000"
 RANKS = {"blocking": 2, "window": 2, "idle": 2, "behind": 3, "alone": 3}
+# A rare wait, as for credit, is part of the cost. More would make the count one of waiting.
+MOST_WAITS = 1 / 16
+
+Cases = Sequence[tuple[str, int]]  # a pattern of hostcost.c, and its bytes
 
 
 @dataclass(frozen=True)
@@ -55,44 +58,49 @@ class Cost:
         return {name: count / ROUNDS for name, count in counts if count >= ROUNDS}
 
 
-def yielding(pattern: str) -> str:
-    """lockstep.h needs the yields. The idle pattern waits for nothing, and must not count them."""
-    return f"--mca mpi_yield_when_idle {int(pattern != 'idle')}"
-
-
-def check(cost: Cost, pattern: str, size: int) -> None:
+def check(cost: Cost) -> None:
     name = cost.transport.name
     if cost.own < 1:
         raise BenchError(f"{name} ran no code of its own: {cost.by_library}")
     if any(function.endswith("event_base_loop") for _, function in cost.profile.by_function):
         raise BenchError(f"timers ran during the count of {name}, which would vary with the load")
-    if cost.transport.has_rings and pattern == "blocking" and size <= 256:
-        if int(cost.stats["ring_sends"]) < ROUNDS:
-            raise BenchError(f"only some messages of {name} went through a ring: {cost.stats}")
+    if cost.waits > MOST_WAITS:
+        raise BenchError(f"{name} had to wait {cost.waits} times in a round")
+    in_rings, in_srq = (int(cost.stats.get(f"{way}_receives", 0)) for way in ("ring", "shared"))
+    if cost.transport.has_rings and in_srq > in_rings / 10:
+        raise BenchError(f"only some messages of {name} came through a ring: {cost.stats}")
+
+
+def command(launcher: Launcher, meter: str, level: str, rounds: int, cases: Cases) -> list[str]:
+    words = [str(word) for case in cases for word in case]
+    return [launcher.program("bench/hostcost"), meter, level, str(rounds), *words]
 
 
 def measure(
     launcher: Launcher,
     transport: Transport,
-    pattern: str,
-    size: int = 8,
+    cases: Cases,
     threads: bool = False,
     keep_as: Path | None = None,
-) -> Cost:
+) -> list[Cost]:
+    """Of each case, in one job. `keep_as` gets the last profile."""
     with tempfile.TemporaryDirectory() as folder:
         result = launcher.job(
-            transport.with_options(f"{NO_EVENT_TICKS} --bind-to none {yielding(pattern)}"),
-            RANKS[pattern],
+            transport.with_options("--bind-to none --mca mpi_yield_when_idle 1"),
+            RANKS[cases[0][0]],
             *CALLGRIND,
             f"--callgrind-out-file={folder}/%q{{OMPI_COMM_WORLD_RANK}}",
-            launcher.program("bench/hostcost"),
-            *(pattern, str(size), str(ROUNDS)),
-            *(["threads"] if threads else []),
+            *command(launcher, "count", "threads" if threads else "single", ROUNDS, cases),
         )
-        profile = read_profile(Path(folder, "0"))
+        files = [Path(folder, f"0.{number + 1}") for number in range(len(cases))]
+        profiles = list(map(read_profile, files))
         if keep_as:
-            shutil.copy(Path(folder, "0"), keep_as)
+            shutil.copy(files[-1], keep_as)
     stats = {line["rank"]: line for line in stats_lines(result.stderr)}.get("0", {})
-    cost = Cost(profile, transport, stats, dict(parse_results(result.stdout))["waits"])
-    check(cost, pattern, size)
-    return cost
+    waits = [value for name, value in parse_results(result.stdout) if name == "waits"]
+    costs = [
+        Cost(profile, transport, stats, wait) for profile, wait in zip(profiles, waits, strict=True)
+    ]
+    for cost in costs:
+        check(cost)
+    return costs

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,19 +9,12 @@ from pathlib import Path
 
 from transports import OPENIB, BenchError, Transport, check_path, without_chatter
 
-TIMED_OUT = 124  # the status that timeout(1) gives
-
-
-class JobHung(BenchError):
-    """A job outlasted its time."""
-
-
 Result = subprocess.CompletedProcess[str]
 
 
 def check_status(result: Result) -> None:
     if result.returncode != 0 or "softib: misuse:" in result.stderr:
-        raise (JobHung if result.returncode == TIMED_OUT else BenchError)(
+        raise BenchError(
             f"{' '.join(result.args)} ended with status {result.returncode}:\n"
             f"{result.stdout}{without_chatter(result.stderr)}"
         )
@@ -34,7 +26,7 @@ class Launcher:
     hosts: tuple[str, ...] = ()  # none: softib
     prefix: Path | None = None  # of the build's Open MPI, unless that is the system's
     provider: str = ""  # of softib; "mlx5" is the ConnectX below the real libmlx5
-    job_seconds: int = 60
+    job_seconds: int = 90
 
     def program(self, name: str) -> str:
         return str(self.build / "test" / name)
@@ -86,15 +78,7 @@ class Launcher:
 
     def job(self, transport: Transport, ranks: int, *command: str, fabric: str = "") -> Result:
         words = [*self.mpirun(transport, ranks), *command]
-        fabric = f"{transport.fabric} {fabric}"
-        try:
-            result = self.run(words, fabric)
-        except JobHung:
-            # About one openib job in twenty stops at first contact, when its ranks are bound.
-            if transport.name != OPENIB.name:
-                raise
-            print("bench: an openib job hung, and is run again", file=sys.stderr)
-            result = self.run(words, fabric)
+        result = self.run(words, f"{transport.fabric} {fabric}")
         check_path(transport, result.stderr, ranks)
         return result
 

@@ -12,8 +12,11 @@
 #include <unistd.h>
 
 #include "meter.h"
+#include "progress.h"
 
 enum { MOST_RANKS = 3, PATIENCE_SECONDS = 60, POLLS_PER_NAP = 8 };
+/* Several times the length of a turn with one message. */
+static const double SPIN_SECONDS = 100e-6;
 
 /* Only the rank whose turn it is touches the counts. */
 static struct {
@@ -68,11 +71,15 @@ static void hold_adapter(bool is_held)
 
 static void await_turn(void)
 {
-    const struct timespec end = {.tv_sec = time(NULL) + PATIENCE_SECONDS};
     sem_t *turn = &shared->turns[rank];
 
-    while ((is_spinning ? sem_trywait(turn) : sem_timedwait(turn, &end)) != 0)
-        REQUIRE(errno != ETIMEDOUT && time(NULL) < end.tv_sec, "the turn never came");
+    for (double end = MPI_Wtime() + SPIN_SECONDS; is_spinning && MPI_Wtime() < end;)
+        if (sem_trywait(turn) == 0)
+            return;
+    const struct timespec end = {.tv_sec = time(NULL) + PATIENCE_SECONDS};
+
+    while (sem_timedwait(turn, &end) != 0)
+        REQUIRE(errno == EINTR, "the turn never came");
 }
 
 static void pass_turn(void)
@@ -106,12 +113,14 @@ void lockstep_enter(void)
     if (rank == 0)
         hold_adapter(true);
     waits = 0;
+    yield_when_idle(true);
     is_inside = true;
 }
 
 long lockstep_leave(void)
 {
     is_inside = false;
+    yield_when_idle(!is_spinning);
     departures += 2;
     if (++shared->departures == departures) {
         hold_adapter(false);

@@ -3,15 +3,14 @@
  * between their turns. So a call finds its message delivered, and every run takes the same course.
  *
  * A call that must wait all the same, as for credit, ends the rank's turn when Open MPI yields the
- * processor. It pays for the progress call that found nothing, and for no more. The job therefore
- * needs mpi_yield_when_idle.
+ * processor. It pays for the progress call that found nothing, and for no more.
  */
 #ifndef TEST_BENCH_LOCKSTEP_H
 #define TEST_BENCH_LOCKSTEP_H
 
 #include "support.h"
 
-/* Collective. A rank that spins keeps its caches warm; one that sleeps suits a busy machine. */
+/* Collective. A rank that spins for its turn, before it sleeps, keeps its caches warm. */
 void lockstep_open(bool spins);
 
 /* For ranks 0 and 1. Leaving returns how often a measured call had to wait. */

@@ -5,11 +5,18 @@ executable(
   install: true,
   install_dir: report_programs_dir,
 )
+executable('backlog', 'backlog.c', dependencies: mpi_support)
 shared_library('turns', 'turns.c', dependencies: mpi)
 executable('event-latency', 'event_latency.c', dependencies: [mpi_support, ibverbs])
 
+test('bench-report', find_program('report_test.py'), suite: 'cost')
+
 if cc.has_header('valgrind/callgrind.h')
-  executable('hostcost', 'hostcost.c', 'lockstep.c', 'meter.c', dependencies: mpi_support)
+  executable(
+    'hostcost',
+    files('hostcost.c', 'lockstep.c', 'meter.c', 'progress.c'),
+    dependencies: mpi_support,
+  )
   scale = executable('scale', 'scale.c', dependencies: [softib_inprocess, transport])
   test(
     'hostcost',
@@ -18,6 +25,6 @@ if cc.has_header('valgrind/callgrind.h')
     suite: 'cost',
     verbose: true,
     is_parallel: false,
-    timeout: 330,
+    timeout: 900,
   )
 endif

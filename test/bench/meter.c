@@ -2,31 +2,24 @@
 
 #include <time.h>
 
-#include "async/base.h"
-
-enum { EMPTY_READINGS = 1000 };
-
 bool meter_is_on;
-static double started, total;
-static long readings;
-static struct async_base *component_base;
-static uint64_t usual_period;
+static int64_t started, total, readings;
 
-static double nanoseconds(void)
+static int64_t nanoseconds(void)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)(now.tv_sec % 100000) * 1e9 + (double)now.tv_nsec;
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-void meter_start_clock(void)
+NOINLINE void meter_start_clock(void)
 {
     meter_is_on = true;
     started = nanoseconds();
 }
 
-void meter_stop_clock(void)
+NOINLINE void meter_stop_clock(void)
 {
     total += nanoseconds() - started;
     readings++;
@@ -35,33 +28,14 @@ void meter_stop_clock(void)
 
 double meter_take_nanoseconds(void)
 {
-    double measured = total;
+    int64_t measured = total;
 
-    total = 0, readings = 0;
-    return measured;
-}
-
-/* valgrind calls this in place of async_run(), in whichever library has that function. */
-void I_WRAP_SONAME_FNNAME_ZU(Za, async_run)(struct async_base *base);
-void I_WRAP_SONAME_FNNAME_ZU(Za, async_run)(struct async_base *base)
-{
-    OrigFn original;
-
-    VALGRIND_GET_ORIG_FN(original);
-    component_base = base;
-    CALL_FN_v_W(original, base);
-}
-
-void hold_timers(void)
-{
-    if (component_base) {
-        usual_period = component_base->period;
-        component_base->period = UINT64_MAX;
+    total = 0;
+    for (int64_t left = readings; left > 0; left--) {
+        meter_on();
+        meter_off();
     }
-}
-
-void release_timers(void)
-{
-    if (component_base)
-        component_base->period = usual_period;
+    measured -= total;
+    total = readings = 0;
+    return (double)measured;
 }

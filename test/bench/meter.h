@@ -1,4 +1,4 @@
-/* Measures what lies between meter_on() and meter_off(): under callgrind, or else by the clock. */
+/* Measures what lies between meter_on() and meter_off(): by callgrind, and by the clock. */
 #ifndef TEST_BENCH_METER_H
 #define TEST_BENCH_METER_H
 
@@ -23,14 +23,7 @@ static ALWAYS_INLINE void meter_off(void)
     meter_stop_clock();
 }
 
-/* Returns the time since the last call, less the meter's own. */
+/* Returns the time measured since the last call, less what as many empty readings take. */
 double meter_take_nanoseconds(void);
-
-/*
- * Under callgrind, keeps the component from looking at its events and timers. That work comes with
- * time and not with messages, so its share of a count would grow with the machine's load.
- */
-void hold_timers(void);
-void release_timers(void);
 
 #endif

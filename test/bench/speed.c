@@ -1,5 +1,5 @@
 /*
- * Times MPI operations, over any transport. Rank 0 prints lines of "NAME VALUE"; measures.py runs
+ * Times MPI operations, over any transport. Rank 0 prints lines of "NAME VALUE"; timings.py runs
  * it.
  */
 #include <pthread.h>
@@ -7,17 +7,18 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "slices.h"
 #include "window.h"
 
-enum { LARGEST = 4 * MIB, IN_FLIGHT = 32, THREADS = 8, THREAD_ROUNDS = 10, FRESH_ROUNDS = 4 };
+enum { LARGEST = 4 * MIB, IN_FLIGHT = 32, THREADS = 8, FRESH_ROUNDS = 4 };
 
-/* A measurement is the median of short slices. Other jobs take their turns at the barriers. */
-enum { SLICES = 9 };
 static const double SLICE_SECONDS = 0.003;
 
 struct work {
     char *out, *in;
     int size, tag;
+    long thread_rounds;
+    void (*thread_step)(const struct work *work);
     struct window window;
 };
 
@@ -30,19 +31,6 @@ static double time_steps(step_function *step, const struct work *work, long step
     for (long i = 0; i < steps; i++)
         step(work);
     return (MPI_Wtime() - start) / steps;
-}
-
-static int compare_times(const void *first, const void *second)
-{
-    double a = *(const double *)first, b = *(const double *)second;
-
-    return (a > b) - (a < b);
-}
-
-static double median_microseconds(double seconds[SLICES])
-{
-    qsort(seconds, SLICES, sizeof *seconds, compare_times);
-    return seconds[SLICES / 2] * 1e6;
 }
 
 /* Microseconds a step. The first runs warm up, and show how many steps fill a slice. */
@@ -60,7 +48,7 @@ static double measure(step_function *step, const struct work *work)
         time_steps(step, work, 1 + steps / 4);
         seconds[slice] = time_steps(step, work, steps);
     }
-    return median_microseconds(seconds);
+    return median_time(seconds, SLICES) * 1e6;
 }
 
 static void print_result(const char *name, int size, double value)
@@ -76,6 +64,18 @@ static void ping_pong(const struct work *work)
     if (rank == 0)
         MPI_Send(work->out, work->size, MPI_BYTE, 1, work->tag, MPI_COMM_WORLD);
     MPI_Recv(work->in, work->size, MPI_BYTE, !rank, work->tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (rank == 1)
+        MPI_Send(work->out, work->size, MPI_BYTE, 0, work->tag, MPI_COMM_WORLD);
+}
+
+static void ping_pong_with_requests(const struct work *work)
+{
+    MPI_Request request;
+
+    MPI_Irecv(work->in, work->size, MPI_BYTE, !rank, work->tag, MPI_COMM_WORLD, &request);
+    if (rank == 0)
+        MPI_Send(work->out, work->size, MPI_BYTE, 1, work->tag, MPI_COMM_WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
     if (rank == 1)
         MPI_Send(work->out, work->size, MPI_BYTE, 0, work->tag, MPI_COMM_WORLD);
 }
@@ -122,7 +122,7 @@ static double measure_fresh(int size)
 
     for (int slice = 0; slice < SLICES; slice++)
         seconds[slice] = time_fresh(size);
-    return median_microseconds(seconds);
+    return median_time(seconds, SLICES) * 1e6;
 }
 
 static void measure_bandwidth(const struct work *work)
@@ -131,7 +131,25 @@ static void measure_bandwidth(const struct work *work)
                  (double)IN_FLIGHT * work->size / measure(stream, work));
 }
 
-static void measure_pair(struct work *work, long largest)
+static void measure_latency(const struct work *work)
+{
+    fill(work->out, work->size, seed_of(rank, !rank, work->size));
+    double microseconds = measure(ping_pong, work) / 2;
+
+    verify(work->in, work->size, seed_of(!rank, rank, work->size), "a message");
+    if (rank == 0)
+        print_line("latency_us/%d %.4f", work->size, microseconds);
+}
+
+static void measure_size(struct work *work, long size)
+{
+    work->size = MIN(size, LARGEST);
+    measure_latency(work);
+    measure_bandwidth(work);
+    print_result("fresh_latency_us", work->size, measure_fresh(work->size) / 2);
+}
+
+static void measure_start(const struct work *work)
 {
     double start = MPI_Wtime();
 
@@ -139,14 +157,6 @@ static void measure_pair(struct work *work, long largest)
     print_result("first_contact_us", 0, (MPI_Wtime() - start) * 1e6);
     print_result("message_rate_per_us", 0, IN_FLIGHT / measure(stream, work));
     print_result("resident_kib", 0, process_status("VmRSS"));
-
-    for (work->size = 1; work->size <= MIN(largest, LARGEST); work->size *= 2) {
-        fill(work->out, work->size, seed_of(rank, !rank, work->size));
-        print_result("latency_us", work->size, measure(ping_pong, work) / 2);
-        verify(work->in, work->size, seed_of(!rank, rank, work->size), "a message");
-        measure_bandwidth(work);
-        print_result("fresh_latency_us", work->size, measure_fresh(work->size) / 2);
-    }
 }
 
 static void put(const struct work *work)
@@ -193,10 +203,12 @@ static void all_to_all(const struct work *work)
     MPI_Alltoall(work->out, work->size, MPI_BYTE, work->in, work->size, MPI_BYTE, MPI_COMM_WORLD);
 }
 
-static void *ping_pong_in_thread(void *work)
+static void *ping_pong_in_thread(void *share)
 {
-    for (int i = 0; i < THREAD_ROUNDS; i++)
-        ping_pong(work);
+    const struct work *work = share;
+
+    for (long i = 0; i < work->thread_rounds; i++)
+        work->thread_step(work);
     return NULL;
 }
 
@@ -216,6 +228,13 @@ static void ping_pong_in_threads(const struct work *work)
         pthread_join(threads[i], NULL);
 }
 
+static void measure_threads(struct work *work, const char *name, step_function *step)
+{
+    work->thread_step = step;
+    print_result(name, 0,
+                 2.0 * THREADS * work->thread_rounds / measure(ping_pong_in_threads, work));
+}
+
 int main(int argc, char **argv)
 {
     const char *mode = argc > 1 ? argv[1] : "";
@@ -224,7 +243,18 @@ int main(int argc, char **argv)
     start_mpi(strcmp(mode, "threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     REQUIRE(ranks == 2 || strcmp(mode, "group") == 0, "only 'group' takes more than two ranks");
     if (strcmp(mode, "pair") == 0) {
-        measure_pair(&work, argc > 2 ? parse_count(argv[2]) : LARGEST);
+        long largest = argc > 2 ? parse_count(argv[2]) : LARGEST;
+
+        measure_start(&work);
+        for (long size = 1; size <= MIN(largest, LARGEST); size *= 2)
+            measure_size(&work, size);
+    } else if (strcmp(mode, "sizes") == 0) {
+        measure_start(&work);
+        for (int i = 2; i < argc; i++)
+            measure_size(&work, parse_count(argv[i]));
+    } else if (strcmp(mode, "latency") == 0) {
+        for (work.size = 0; work.size <= LARGEST; work.size = MAX(1, 2 * work.size))
+            measure_latency(&work);
     } else if (strcmp(mode, "largest") == 0) {
         work.size = LARGEST;
         fill(work.out, work.size, 0);
@@ -235,8 +265,9 @@ int main(int argc, char **argv)
         print_result("many_to_one_per_us", 0, IN_FLIGHT * (ranks - 1) / measure(stream, &work));
         print_result("all_to_all_us", 0, measure(all_to_all, &work));
     } else if (strcmp(mode, "threads") == 0) {
-        print_result("threads_rate_per_us", 0,
-                     2 * THREADS * THREAD_ROUNDS / measure(ping_pong_in_threads, &work));
+        work.thread_rounds = argc > 2 ? parse_count(argv[2]) : 10;
+        measure_threads(&work, "threads_rate_per_us", ping_pong);
+        measure_threads(&work, "threads_irecv_rate_per_us", ping_pong_with_requests);
     } else if (strcmp(mode, "count") == 0 && argc == 5) {
         /* The command reads the fabric's counters while the ranks still hold their memory. */
         work.size = MIN(parse_count(argv[2]), LARGEST);
@@ -244,8 +275,8 @@ int main(int argc, char **argv)
         REQUIRE(rank != 0 || system(argv[4]) == 0, "'%s' failed", argv[4]);
         MPI_Barrier(MPI_COMM_WORLD);
     } else {
-        fail(
-            "usage: speed pair [LARGEST]|largest|windows|group|threads|count BYTES ROUNDS COMMAND");
+        fail("usage: speed pair [LARGEST]|sizes BYTES...|latency|largest|windows|group"
+             "|threads [ROUNDS]|count BYTES ROUNDS COMMAND");
     }
     free(work.out);
     free(work.in);

@@ -91,6 +91,12 @@ VERBS = Transport(
 )
 LEAN = replace(VERBS, name="lean", title="lean PML", pml="lean")
 NO_RINGS, LEAN_NO_RINGS, XRC = without_rings(VERBS), without_rings(LEAN), over_xrc(VERBS)
+INDIRECT = replace(
+    VERBS.with_options("--mca btl_verbs_direct off"),
+    name="verbs-direct-off",
+    title="btl-verbs, direct path off",
+    post="verbs",
+)
 OB1_SHARED, LEAN_SHARED = over_shared_memory(VERBS), over_shared_memory(LEAN)
 OPENIB = Transport(
     "openib",
@@ -105,7 +111,7 @@ UCX_MLX5 = ucx("ucx-mlx5", "rc_mlx5", "-x UCX_TLS=rc_mlx5,ud_mlx5,self -x UCX_IB
 TRANSPORTS = {
     transport.name: transport
     for transport in (
-        *(VERBS, NO_RINGS, XRC, LEAN, LEAN_NO_RINGS),
+        *(VERBS, NO_RINGS, XRC, INDIRECT, LEAN, LEAN_NO_RINGS),
         *(OPENIB, UCX, UCX_MLX5, OB1_SHARED, LEAN_SHARED),
     )
 }

@@ -5,6 +5,7 @@
  */
 #include <mpi.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { DRIVER = 3, WAKING_TAG = 32000, NAP_MS = 2, WARMING_BARRIERS = 50 };
@@ -50,6 +51,9 @@ int MPI_Barrier(MPI_Comm comm)
     PMPI_Barrier(comm);
     PMPI_Comm_rank(comm, &rank);
     (rank == 0 ? lead : follow)(comm);
+    /* For a program that warms up by itself, on an adapter where barriers are slow. */
+    if (getenv("TURNS_WITHOUT_WARMING"))
+        return MPI_SUCCESS;
     for (int i = 0; i < WARMING_BARRIERS; i++)
         PMPI_Barrier(comm);
     return MPI_SUCCESS;

@@ -4,16 +4,21 @@ A shared machine's speed drifts by a third within a second, but little within mi
 """
 
 import os
+import random
+import select
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from subprocess import PIPE, CompletedProcess, Popen
 
-from launch import JobHung, Launcher, check_status
+from launch import Launcher, check_status
 from transports import OPENIB, Transport, check_path
 
 WAITING = b"waiting\n"  # as in turns.c
+# About one openib job in twenty stops at first contact, when its ranks are bound. It gets this
+# share of a job's time to start.
+START_SHARE = 0.1
 
 
 class Job:
@@ -39,10 +44,15 @@ class Job:
         )
 
     def close(self) -> None:
-        self.process.terminate()
-        self.process.communicate()
+        if self.process.returncode is None:
+            self.process.terminate()
+            self.process.communicate()
         self.errors.close()
         self.folder.cleanup()
+
+    def speaks_within(self, seconds: float) -> bool:
+        assert self.process.stdout
+        return bool(select.select([self.process.stdout], [], [], seconds)[0])
 
     def await_barrier(self) -> None:
         """Or the end of the job, which must be a good one."""
@@ -60,8 +70,9 @@ class Job:
 
     def take_turn(self) -> None:
         assert self.process.stdin
-        self.process.stdin.write(b"\n")
-        self.process.stdin.flush()
+        # A job that has died meanwhile is reported by its status.
+        with suppress(BrokenPipeError):
+            os.write(self.process.stdin.fileno(), b"\n")
         self.await_barrier()
 
 
@@ -87,24 +98,25 @@ def run_in_turns(
     """Every rank runs the shell script. Returns each transport's standard output."""
     with ExitStack() as stack:
 
-        def start(transport: Transport, may_retry: bool) -> Job:
+        def start(transport: Transport) -> Job:
             job = Job(launcher, transport, ranks, options, script)
             stack.callback(job.close)
-            try:
-                job.await_barrier()
-            except JobHung:
-                if not may_retry:
-                    raise
-                print("bench: an openib job hung, and is run again", file=sys.stderr)
-                return start(transport, False)
             return job
 
-        # openib is first, so that its hang does not use up the others' time.
-        ordered = sorted(transports, key=lambda transport: transport is not OPENIB)
-        jobs = [start(transport, transport is OPENIB) for transport in ordered]
+        jobs = []
+        for transport in transports:
+            job = start(transport)
+            patience = START_SHARE * launcher.job_seconds
+            if transport.name == OPENIB.name and not job.speaks_within(patience):
+                print("bench: an openib job hung, and is run again", file=sys.stderr)
+                job.close()
+                job = start(transport)
+            job.await_barrier()
+            jobs.append(job)
         # Ranks that share cores yield them, and would yield to the spinners.
         if ranks == 2 and not options and not launcher.hosts:
             stack.enter_context(awake(ranks))
+        random.shuffle(jobs)
         while running := [job for job in jobs if not job.is_over]:
             for job in running:
                 job.take_turn()
