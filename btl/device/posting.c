@@ -37,7 +37,7 @@ void posting_choose(struct adapter *adapter)
             continue;
         obstacle =
             direct_prove(adapter->pd, &rail->port, &adapter->abilities, adapter->sizes.cqe_size);
-        *posting = (struct posting){true, obstacle ? CQ_LOCKLESS : CQ_DIRECT};
+        *posting = (struct posting){true, obstacle ? CQ_PLAIN : CQ_DIRECT};
     }
     if (obstacle)
         report_obstacle(adapter, obstacle);
@@ -62,7 +62,7 @@ bool posting_open_cq(struct adapter *adapter)
     if (open_cq(adapter, posting->kind))
         return true;
 
-    /* An old kernel has no thread domains, and a host can run out of them. EIO is a lost device. */
+    /* A host can run out of thread domains. EIO is a lost device. */
     int error = errno;
     if (posting->kind == CQ_PLAIN || error == EIO || !open_cq(adapter, CQ_PLAIN))
         return false;

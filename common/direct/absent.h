@@ -9,7 +9,7 @@ struct direct_srq;
 #define direct_qp_of(qp) ((void)(qp), (struct direct_qp *)NULL)
 
 /* None of these is ever reached. */
-#define direct_cq_attach(cq) ((void)(cq), false)
+#define direct_cq_attach(cq, has_thread_domain) ((void)(cq), false)
 #define direct_srq_attach(srq, cq) false
 #define direct_qp_attach(qp) false
 #define direct_cq_free(cq) ((void)(cq))

@@ -13,7 +13,7 @@ static bool refuse(int error)
     return false;
 }
 
-bool direct_cq_attach(struct ibv_cq *verbs)
+bool direct_cq_attach(struct ibv_cq *verbs, bool has_thread_domain)
 {
     struct mlx5dv_cq found = {0};
     int error = mlx5dv_init_obj(&(struct mlx5dv_obj){.cq = {verbs, &found}}, MLX5DV_OBJ_CQ);
@@ -31,6 +31,7 @@ bool direct_cq_attach(struct ibv_cq *verbs)
 
     char *first = (char *)found.buf + found.cqe_size - sizeof(struct mlx5_cqe64);
     *cq = (struct direct_cq){.next = (struct mlx5_cqe64 *)first,
+                             .has_thread_domain = has_thread_domain,
                              .stride = found.cqe_size,
                              .first = first,
                              .end = first + (size_t)found.cqe_cnt * found.cqe_size,
@@ -118,6 +119,9 @@ bool direct_qp_attach(struct ibv_qp *verbs)
 
     if (error)
         return refuse(error);
+    /* libmlx5 may share the register with other QPs, which only a plain doorbell can bear. */
+    if (!cq->has_thread_domain && found.bf.size > 0)
+        return refuse(EOPNOTSUPP);
     if (!cq->doorbell.base)
         cq->doorbell =
             (struct doorbell){(uintptr_t)found.bf.reg,
@@ -162,7 +166,7 @@ static void void_cqes(const struct direct_qp *qp)
         unsigned kind = cqe_kind(cqe);
         if (kind == MLX5_CQE_INVALID || cqe_qp_number(cqe) != qp->number)
             continue;
-        if (kind != MLX5_CQE_REQ && kind != MLX5_CQE_REQ_ERR && qp->receive_count == 0)
+        if (kind != MLX5_CQE_REQ && kind != MLX5_CQE_REQ_ERR && !qp->has_posted_receives)
             direct_free_srq_wqe(&cq->srq, cqe);
         cqe->op_own = MLX5_CQE_INVALID << 4 | owner;
     }

@@ -2,8 +2,8 @@
  * The direct path: on mlx5 we write WQEs, ring doorbells and read CQEs ourselves, in the queues
  * that libmlx5 has created. It takes the same WRs as verbs, and gives the same completions.
  *
- * A CQ is direct together with its SRQ and all its QPs, which share one thread domain. libmlx5 must
- * not post to them or poll them. One thread at a time may enter.
+ * A CQ is direct together with its SRQ and all its QPs, which share one doorbell register. libmlx5
+ * must not post to them or poll them. One thread at a time may enter.
  *
  * Nothing checks that a WR fits: the caller keeps within what it asked for when it made the queue,
  * and posts a send only after RTS. A WR has at most one scatter entry.
@@ -31,7 +31,7 @@ enum cq_front { CQ_IS_EMPTY, CQ_HAS_ARRIVAL, CQ_NEEDS_POLL };
 #include "common/direct/queues.h"
 
 /* The attach functions return false with errno set. The direct state becomes the verbs context. */
-bool direct_cq_attach(struct ibv_cq *cq);
+bool direct_cq_attach(struct ibv_cq *cq, bool has_thread_domain);
 bool direct_srq_attach(struct ibv_srq *srq, struct direct_cq *cq);
 bool direct_qp_attach(struct ibv_qp *qp);
 /* The verbs object is destroyed already. Like libmlx5, a QP takes its CQEs with it. */

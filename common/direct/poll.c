@@ -66,7 +66,7 @@ static void read_receive(struct direct_cq *cq, const struct direct_qp *qp, struc
 {
     const struct mlx5_wqe_data_seg *buffer;
 
-    if (qp && qp->receive_count > 0) {
+    if (qp && qp->has_posted_receives) {
         uint32_t index = be16toh(cqe->wqe_counter) & (qp->receive_count - 1);
 
         wc->wr_id = qp->receive_ids[index];
@@ -102,7 +102,7 @@ static bool read_cqe(struct direct_cq *cq, struct mlx5_cqe64 *cqe, struct ibv_wc
     }
     if (kind > MLX5_CQE_RESP_SEND_INV && !is_error)
         return false;
-    if (!cq->srq.wqes && !(qp && qp->receive_count > 0))
+    if (!cq->srq.wqes && !(qp && qp->has_posted_receives))
         return false;
     read_receive(cq, qp, cqe, wc);
     return true;

@@ -14,7 +14,7 @@ enum {
     DIRECT_RQ_HINTS = 256,
 };
 
-/* The thread domain's BlueFlame register, whose two buffers are written in turn. */
+/* A register for doorbells and BlueFlame, whose two buffers are written in turn. */
 struct doorbell {
     uintptr_t next, toggle; /* XOR with `toggle` leads from one buffer to the other */
     uint32_t longest_copy;  /* in bytes; 0 without BlueFlame */
@@ -56,6 +56,7 @@ struct direct_srq {
 struct direct_cq {
     struct mlx5_cqe64 *next; /* of a CQE of 128 bytes, the second half */
     uint8_t owner;           /* what its owner bit is once the adapter has written it */
+    bool has_thread_domain;
     uint32_t consumed, stride;
     char *first, *end;
     __be32 *records;

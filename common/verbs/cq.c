@@ -36,21 +36,31 @@ static struct ibv_cq_ex *create_mlx5_cq(const struct cq *cq UNUSED, unsigned ent
 #endif
 }
 
-/* The thread domain has a doorbell register of its own, which no other QP writes to. */
+/*
+ * The thread domain has a doorbell register of its own, which no other QP writes to. Before
+ * rdma-core 60, a host without write-combining has no thread domains, and then does without.
+ */
+static bool open_domain(struct cq *cq, struct ibv_pd *pd)
+{
+    cq->td = ibv_alloc_td(pd->context, &(struct ibv_td_init_attr){0});
+    if (cq->td)
+        cq->pd = ibv_alloc_parent_domain(pd->context,
+                                         &(struct ibv_parent_domain_init_attr){pd, .td = cq->td});
+    else if (errno == EOPNOTSUPP)
+        cq->pd = pd;
+    return cq->pd;
+}
+
 static bool open_for_mlx5(struct cq *cq, struct ibv_pd *pd, unsigned entries, bool is_direct)
 {
-    if (!(cq->td = ibv_alloc_td(pd->context, &(struct ibv_td_init_attr){0})))
-        return false;
-
-    struct ibv_parent_domain_init_attr parent = {.pd = pd, .td = cq->td};
-    if (!(cq->pd = ibv_alloc_parent_domain(pd->context, &parent)))
+    if (!open_domain(cq, pd))
         return false;
 
     struct ibv_cq_ex *extended = create_mlx5_cq(cq, entries);
     if (!extended)
         return false;
     cq->verbs = ibv_cq_ex_to_cq(extended);
-    if (is_direct && !direct_cq_attach(cq->verbs))
+    if (is_direct && !direct_cq_attach(cq->verbs, cq->td))
         return false;
     cq->direct = direct_cq_of(cq->verbs);
     cq->extended = is_direct ? NULL : extended;

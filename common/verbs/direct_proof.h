@@ -5,8 +5,8 @@
 #include "common/verbs/device.h"
 
 /*
- * Sends, writes and reads through a QP that is connected to itself, until each queue has wrapped.
- * Waits for a second at most. Returns NULL, or what went wrong.
+ * Sends, writes and reads through QPs that talk to themselves, until the queues have wrapped. Gives
+ * up on an operation after a second. Returns NULL, or what went wrong.
  */
 const char *direct_prove(struct ibv_pd *pd, const struct port *port,
                          const struct device_abilities *abilities, unsigned cqe_size);

@@ -10,7 +10,7 @@
 
 enum { ACK_TIMEOUT = 14, MOST_POLLS = 20000 };
 
-static struct ibv_ah_attr path_to_itself(const struct port *port)
+struct ibv_ah_attr loopback_path(const struct port *port)
 {
     return (struct ibv_ah_attr){
         .grh = {.dgid = port->gids[0].gid.value, .sgid_index = port->gids[0].index, .hop_limit = 1},
@@ -22,7 +22,7 @@ static struct ibv_ah_attr path_to_itself(const struct port *port)
 bool loopback_connect(struct ibv_qp *qp, const struct port *port, struct loopback_options options)
 {
     bool has_reads = options.allows_reads || options.allows_atomics;
-    const struct qp_connect_attr attr = {.path = path_to_itself(port),
+    const struct qp_connect_attr attr = {.path = loopback_path(port),
                                          .remote_qpn = qp->qp_num,
                                          .mtu = IBV_MTU_256,
                                          .reads_out = has_reads,

@@ -9,6 +9,7 @@ struct loopback_options {
     bool names_operations, allows_reads, allows_atomics;
 };
 
+struct ibv_ah_attr loopback_path(const struct port *port);
 /* Takes a new QP to RTS. Returns false with errno set. */
 bool loopback_connect(struct ibv_qp *qp, const struct port *port, struct loopback_options options);
 /* The QP is ready to send, takes one WR at a time, and has a CQ of its own. NULL on failure. */

@@ -31,10 +31,10 @@ names_each_cause() {
     start_traffic 2 --largest 100000
     expect_progress
     await_status 'No rank is waiting'
-    pid=$(pid_of 1)
 
     tell away
     await_status "$waited has been outside MPI for [0-9]+ s"
+    pid=$(pid_of 1)
     "${remote_shell[@]}" "$1" kill -STOP "$pid"
     await_status "$waited is stopped"
     "${remote_shell[@]}" "$1" kill -CONT "$pid"

@@ -124,6 +124,18 @@ TEST(the_proof_passes_only_on_a_path_that_works)
     run("softib port 0/mlx5_0:1 up");
 }
 
+/* MLX5_SHUT_UP_BF gives QPs the register that they get on a host without write-combining. */
+TEST(without_a_thread_domain_only_plain_doorbells_will_do)
+{
+    for (int has_blueflame = 0; has_blueflame < 2; has_blueflame++) {
+        setenv("MLX5_SHUT_UP_BF", has_blueflame ? "0" : "1", true);
+        device_start(&device);
+        verbs_get_ctx(device.context)->alloc_td = NULL;
+        assert_int_equal(prove() != NULL, has_blueflame);
+        device_stop(&device);
+    }
+}
+
 #define ON(kind, name)                                                                             \
     {                                                                                              \
 #name " (" #kind ")", name, start, stop, &(enum cq_kind)                                   \
@@ -139,6 +151,7 @@ int main(void)
         ON_EACH_KIND(a_destroyed_qp_takes_its_cqes_along),
         ON_EACH_KIND(a_qp_starts_afresh_after_reset),
         ON_EACH_KIND(each_of_many_qps_gets_its_own_completions),
+        cmocka_unit_test(without_a_thread_domain_only_plain_doorbells_will_do),
         ON(CQ_PLAIN, the_proof_passes_only_on_a_path_that_works),
     };
 

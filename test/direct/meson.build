@@ -10,6 +10,8 @@ foreach name, profiles : {'equivalence': ['modern'], 'loopback': ['modern', 'roc
       'direct-@0@-@1@'.format(name, profile),
       softib,
       args: ['run', '--provider', 'mlx5', '--profile', profile, '--', program],
+      # softib keeps its handles of queues whose device is closed under them, as that test does.
+      env: name == 'equivalence' ? {'ASAN_OPTIONS': 'detect_leaks=0'} : {},
       suite: 'softib',
       timeout: 120,
     )

@@ -5,7 +5,6 @@
 #include "btl/mca/memory/cache.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/util.h"
 
@@ -170,24 +169,26 @@ void cache_put(struct cache *cache, struct cache_entry *entry)
 
 bool cache_sight(struct cache *cache, uintptr_t start)
 {
-    bool *sighted = &cache->sighted[start / SIGHTING_GRAIN % SIGHTINGS];
+    uintptr_t grain = start / SIGHTING_GRAIN, *sighted = &cache->sighted[grain % SIGHTINGS];
 
     pthread_mutex_lock(&cache->lock);
 
     bool was_sighted = *sighted;
-    *sighted = true;
+    *sighted = grain + 1;
     pthread_mutex_unlock(&cache->lock);
     return was_sighted;
 }
 
 static void forget_sightings(struct cache *cache, uintptr_t start, uintptr_t end)
 {
-    size_t first = start / SIGHTING_GRAIN % SIGHTINGS;
-    size_t count = MIN((end - 1) / SIGHTING_GRAIN - start / SIGHTING_GRAIN + 1, (size_t)SIGHTINGS);
-    size_t before_end = MIN(count, SIGHTINGS - first);
+    uintptr_t first = start / SIGHTING_GRAIN, last = (end - 1) / SIGHTING_GRAIN;
 
-    memset(cache->sighted + first, false, before_end);
-    memset(cache->sighted, false, count - before_end);
+    for (uintptr_t grain = first; grain <= MIN(last, first + SIGHTINGS - 1); grain++) {
+        uintptr_t *sighted = &cache->sighted[grain % SIGHTINGS];
+
+        if (*sighted > first && *sighted <= last + 1)
+            *sighted = 0;
+    }
 }
 
 void cache_forget(struct cache *cache, uintptr_t start, uintptr_t end)

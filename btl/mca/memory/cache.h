@@ -43,8 +43,8 @@ struct cache_entry {
 
 TAILQ_HEAD(cache_list, cache_entry);
 
-/* Sightings go by address, modulo 256 MiB. A mix-up costs one copy or one registration. */
-enum { SIGHTING_GRAIN = 16 * 1024, SIGHTINGS = 16 * 1024 };
+/* A table of the grains in which buffers start. Where two collide, a buffer passes for sighted. */
+enum { SIGHTING_GRAIN = 16 * 1024, SIGHTINGS = 4096 };
 
 struct cache {
     pthread_mutex_t lock;
@@ -52,8 +52,8 @@ struct cache {
     struct cache_list busy, idle /* the longest idle first */, spare;
     struct cache_client client;
     uint64_t surveys;
-    long survey_debt; /* in mappings */
-    bool sighted[SIGHTINGS];
+    long survey_debt;             /* in mappings */
+    uintptr_t sighted[SIGHTINGS]; /* a grain's number plus one, or 0 */
 };
 
 /* The lock is never destroyed, so a cache_forget that comes after cache_clear is harmless. */

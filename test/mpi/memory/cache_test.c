@@ -186,6 +186,8 @@ static void a_release_ends_the_sightings_within_it(void **state UNUSED)
     for (uintptr_t start = wrap - 3 * grain; start < wrap + 3 * grain; start += grain)
         assert_int_equal(cache_sight(&cache, start),
                          start < wrap - 2 * grain || start >= wrap + 2 * grain);
+    cache_forget(&cache, wrap + grain, UINTPTR_MAX);
+    assert_true(cache_sight(&cache, wrap));
     cache_forget(&cache, 0, UINTPTR_MAX);
     assert_false(cache_sight(&cache, wrap));
 }
