@@ -175,11 +175,11 @@ static void fill(char *data, const void *header, size_t header_size, opal_conver
         pack(convertor, data + header_size, payload_size);
 }
 
-static NOINLINE int sendi_in_general(mca_btl_base_module_t *module,
+static NOINLINE int sendi_in_general(mca_btl_base_tag_t tag,
                                      struct mca_btl_base_endpoint_t *endpoint,
                                      opal_convertor_t *convertor, void *header, size_t header_size,
-                                     size_t payload_size, uint8_t order, uint32_t flags,
-                                     mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **descriptor)
+                                     size_t payload_size, uint32_t flags,
+                                     mca_btl_base_descriptor_t **descriptor)
 {
     size_t length = header_size + payload_size;
 
@@ -193,7 +193,7 @@ static NOINLINE int sendi_in_general(mca_btl_base_module_t *module,
     if (buffer)
         return OPAL_SUCCESS;
     if (descriptor)
-        *descriptor = allocate(module, endpoint, order, length, flags);
+        *descriptor = allocate(&verbs_module, endpoint, MCA_BTL_NO_ORDER, length, flags);
     return OPAL_ERR_OUT_OF_RESOURCE;
 }
 
@@ -218,11 +218,10 @@ static ALWAYS_INLINE bool send_fast(struct mca_btl_base_endpoint_t *endpoint,
     return true;
 }
 
-static NOINLINE int sendi_with_threads(mca_btl_base_module_t *module,
+static NOINLINE int sendi_with_threads(mca_btl_base_tag_t tag,
                                        struct mca_btl_base_endpoint_t *endpoint,
                                        opal_convertor_t *convertor, void *header,
-                                       size_t header_size, size_t payload_size, uint8_t order,
-                                       uint32_t flags, mca_btl_base_tag_t tag,
+                                       size_t header_size, size_t payload_size, uint32_t flags,
                                        mca_btl_base_descriptor_t **descriptor)
 {
     lock_take(&verbs.lock);
@@ -230,22 +229,23 @@ static NOINLINE int sendi_with_threads(mca_btl_base_module_t *module,
     bool is_sent = send_fast(endpoint, convertor, header, header_size, payload_size, tag);
     lock_release(&verbs.lock);
     return is_sent ? OPAL_SUCCESS
-                   : sendi_in_general(module, endpoint, convertor, header, header_size,
-                                      payload_size, order, flags, tag, descriptor);
+                   : sendi_in_general(tag, endpoint, convertor, header, header_size, payload_size,
+                                      flags, descriptor);
 }
 
-static int sendi(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
+/* The other two take the tag in the module's place, so that the other arguments need not move. */
+static int sendi(mca_btl_base_module_t *module UNUSED, struct mca_btl_base_endpoint_t *endpoint,
                  opal_convertor_t *convertor, void *header, size_t header_size, size_t payload_size,
-                 uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+                 uint8_t order UNUSED, uint32_t flags, mca_btl_base_tag_t tag,
                  mca_btl_base_descriptor_t **descriptor)
 {
     if (unlikely(opal_using_threads()))
-        return sendi_with_threads(module, endpoint, convertor, header, header_size, payload_size,
-                                  order, flags, tag, descriptor);
+        return sendi_with_threads(tag, endpoint, convertor, header, header_size, payload_size,
+                                  flags, descriptor);
     if (likely(send_fast(endpoint, convertor, header, header_size, payload_size, tag)))
         return OPAL_SUCCESS;
-    return sendi_in_general(module, endpoint, convertor, header, header_size, payload_size, order,
-                            flags, tag, descriptor);
+    return sendi_in_general(tag, endpoint, convertor, header, header_size, payload_size, flags,
+                            descriptor);
 }
 
 void verbs_messages_init(void)
