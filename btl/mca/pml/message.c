@@ -3,8 +3,12 @@
 #include "btl/mca/pml/rendezvous.h"
 #include "common/pool.h"
 
-/* With their headers. A longer message is kept on the heap. */
-static const size_t pooled_sizes[] = {2 * CACHE_LINE, 7 * CACHE_LINE};
+/*
+ * Powers of two, with room for our own fields and a header. Only a message beyond any default eager
+ * limit is kept by malloc, which gives memory back after each burst, and then faults it in again.
+ */
+static const size_t pooled_sizes[] = {128,  256,  448,   704,   1216, 2240,
+                                      4288, 8384, 16576, 32960, 65728};
 static struct pool pools[ARRAY_LENGTH(pooled_sizes)];
 
 void messages_start(void)

@@ -78,7 +78,7 @@ struct route *route_to(ompi_proc_t *proc)
 }
 
 /* sendi cannot report a short pack, and has no callback by which to pace a stream. */
-static bool send_immediately(struct route *route, const struct parcel *parcel)
+static bool send_by_sendi(struct route *route, const struct parcel *parcel)
 {
     opal_convertor_t scratch, *convertor = NULL;
 
@@ -110,7 +110,7 @@ enum route_outcome route_send(struct route *route, struct parcel *parcel)
 {
     mca_btl_base_module_t *btl = route->btl;
 
-    if (send_immediately(route, parcel))
+    if (send_by_sendi(route, parcel))
         return ROUTE_SENT;
 
     mca_btl_base_descriptor_t *descriptor = btl->btl_alloc(

@@ -128,18 +128,15 @@ static int sent_at_once(ompi_request_t **handle)
     return OMPI_SUCCESS;
 }
 
-/* Returns the peer if the message may go straight to its BTL's sendi, with no request. */
-static ALWAYS_INLINE struct peer *immediate_peer(size_t count, const ompi_datatype_t *type,
-                                                 int rank, mca_pml_base_send_mode_t mode,
-                                                 const ompi_communicator_t *comm)
+/* Returns the route if the message may go straight to its BTL's sendi, with no request. */
+static ALWAYS_INLINE const struct route *immediate_route(const struct peer *peer,
+                                                         const ompi_datatype_t *type, size_t size)
 {
-    struct peer *peer = peer_if_used(matcher_if_used(comm), rank);
+    if (unlikely(!peer || !data_is_plain(type)))
+        return NULL;
 
-    return likely(peer && mode != MCA_PML_BASE_SEND_SYNCHRONOUS && data_is_plain(type) &&
-                  count * type->super.size <
-                      LOAD_ACQUIRE(LOAD_ACQUIRE(peer->open_route)->immediate_limit))
-               ? peer
-               : NULL;
+    const struct route *route = LOAD_ACQUIRE(peer->open_route);
+    return likely(size < LOAD_ACQUIRE(route->immediate_limit)) ? route : NULL;
 }
 
 static ALWAYS_INLINE bool try_sendi(const struct route *route, struct envelope *envelope,
@@ -161,7 +158,8 @@ static NOINLINE int send_declined(struct peer *peer, int tag, uint32_t sequence,
     return hand_over(request, handle);
 }
 
-static int send_among_threads(struct peer *peer, int tag, struct data data, ompi_request_t **handle)
+/* The header and the convertor are the caller's own, so this serves threads too. */
+static int send_immediately(struct peer *peer, int tag, struct data data, ompi_request_t **handle)
 {
     struct envelope envelope = {HEADER_VERSION, peer->envelope.context, peer->envelope.source, tag,
                                 peer_take_sequence(peer)};
@@ -176,11 +174,12 @@ static NOINLINE int send_in_general(const void *buffer, size_t count, ompi_datat
                                     int rank, int tag, mca_pml_base_send_mode_t mode,
                                     ompi_communicator_t *comm, ompi_request_t **handle)
 {
-    struct peer *peer;
+    struct peer *peer = peer_if_used(matcher_if_used(comm), rank);
+    struct data data = data_plain(buffer, count, type);
 
-    if (mode != MCA_PML_BASE_SEND_BUFFERED &&
-        (peer = immediate_peer(count, type, rank, mode, comm)))
-        return send_among_threads(peer, tag, data_plain(buffer, count, type), handle);
+    if ((mode == MCA_PML_BASE_SEND_STANDARD || mode == MCA_PML_BASE_SEND_READY) &&
+        immediate_route(peer, type, data.size))
+        return send_immediately(peer, tag, data, handle);
 
     struct request *request = prepare(buffer, count, type, rank, tag, mode, comm);
     if (!request)
@@ -192,45 +191,35 @@ static NOINLINE int send_in_general(const void *buffer, size_t count, ompi_datat
  * The usual case. With one thread, the peer's own envelope is the header, and the one convertor of
  * bytes carries the data. They also hold what is needed if sendi declines, which saves registers.
  */
-static ALWAYS_INLINE int send_alone(struct peer *peer, int tag, struct data data,
-                                    ompi_request_t **handle)
+static ALWAYS_INLINE int send_as_usual(const void *buffer, size_t count, ompi_datatype_t *type,
+                                       int rank, int tag, mca_pml_base_send_mode_t mode,
+                                       ompi_communicator_t *comm, ompi_request_t **handle)
 {
+    struct peer *peer = peer_if_used(matcher_if_used(comm), rank);
+    size_t size = count * type->super.size;
+    const struct route *route = immediate_route(peer, type, size);
+
+    if (unlikely(!route || mode != MCA_PML_BASE_SEND_STANDARD || opal_using_threads()))
+        return send_in_general(buffer, count, type, rank, tag, mode, comm, handle);
     peer->envelope.tag = tag;
-    if (unlikely(!try_sendi(peer->open_route, &peer->envelope, data_aim(&data_bytes, data.base),
-                            data.size)))
+    data_aim(&data_bytes, data_plain(buffer, count, type).base);
+    if (unlikely(!try_sendi(route, &peer->envelope, &data_bytes, size)))
         return send_declined(peer, peer->envelope.tag, peer->envelope.sequence++,
-                             data_bytes.pBaseBuf, data.size, handle);
+                             data_bytes.pBaseBuf, size, handle);
     peer->envelope.sequence++;
     return sent_at_once(handle);
-}
-
-static ALWAYS_INLINE struct peer *usual_peer(size_t count, const ompi_datatype_t *type, int rank,
-                                             mca_pml_base_send_mode_t mode,
-                                             const ompi_communicator_t *comm)
-{
-    return likely(mode == MCA_PML_BASE_SEND_STANDARD && !opal_using_threads())
-               ? immediate_peer(count, type, rank, MCA_PML_BASE_SEND_STANDARD, comm)
-               : NULL;
 }
 
 int lean_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
               mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
 {
-    struct peer *peer = usual_peer(count, type, rank, mode, comm);
-
-    if (unlikely(!peer))
-        return send_in_general(buffer, count, type, rank, tag, mode, comm, NULL);
-    return send_alone(peer, tag, data_plain(buffer, count, type), NULL);
+    return send_as_usual(buffer, count, type, rank, tag, mode, comm, NULL);
 }
 
 int lean_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
                mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **handle)
 {
-    struct peer *peer = usual_peer(count, type, rank, mode, comm);
-
-    if (unlikely(!peer))
-        return send_in_general(buffer, count, type, rank, tag, mode, comm, handle);
-    return send_alone(peer, tag, data_plain(buffer, count, type), handle);
+    return send_as_usual(buffer, count, type, rank, tag, mode, comm, handle);
 }
 
 static int start_sends(size_t count, ompi_request_t **handles)

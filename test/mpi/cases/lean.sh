@@ -119,8 +119,10 @@ lean_over_4_gib() {
     expect_total streamed -eq 1
 }
 
+# As options, the launcher would take the last two for PMIx's own.
 lean_before_communicator() {
-    job 2 --mca async_mpi_init 1 "$programs/sessions" early
+    export OMPI_MCA_async_mpi_init=1 OMPI_MCA_pmix_base_async_modex=1 OMPI_MCA_pmix_base_collect_data=0
+    job 2 "$programs/sessions" early
     expect_used before_comm
 }
 

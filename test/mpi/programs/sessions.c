@@ -8,7 +8,7 @@
  * word.
  *
  * sessions early: a message on MPI_COMM_WORLD reaches a rank before that rank has called MPI_Init.
- * It needs the parameter async_mpi_init.
+ * It needs the parameters that take both fences out of MPI_Init.
  */
 #include <string.h>
 
