@@ -4,9 +4,9 @@ ompi_communicator_t *comms[CONTEXTS];
 static uint32_t highest_context;
 static const struct route closed_route;
 
+/* Open MPI 6 may add a communicator twice. */
 void comm_add(ompi_communicator_t *comm)
 {
-    comm->c_pml_comm = NULL;
     comms[series_context(comm)] = comm;
     highest_context = MAX(highest_context, series_context(comm));
 }
