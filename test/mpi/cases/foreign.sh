@@ -16,6 +16,18 @@ expect_no_blame() {
         fail "a rank crashed, or the component ran and failed"
 }
 
+# Within a series, the lean PML runs, or the wrapper says once why the job gets ob1.
+lean_works_or_gives_way() {
+    any_job 2 --mca pml lean --mca pml_lean_stats 1 "$@"
+    expect_carried
+    if grep -q '^pml_lean stats: ' err; then
+        figure "the lean PML works too"
+    else
+        expect "the number of messages" "$(grep -c 'pml_lean.*runs under ob1' err)" -eq 1
+        figure "$(grep -m 1 pml_lean err | cut -c -150)"
+    fi
+}
+
 # shellcheck disable=SC2034
 works_or_is_refused() {
     local mpirun=$1/scripts/btl-verbs-mpirun status=0
@@ -27,6 +39,7 @@ works_or_is_refused() {
         expect_carried
         expect_used puts gets atomics
         figure works
+        lean_works_or_gives_way "${check[@]}"
         return
     fi
     figure "$(grep -m 1 '^btl.verbs' err | cut -c -150)"

@@ -48,6 +48,7 @@ expect_working() {
     grep -qF "OMPI_MCA_mca_base_component_path='$(realpath "$1")/" settings ||
         fail "the component is not sought under $1"
     job 2 "$programs/mpi-check" collectives
+    OMPI_MCA_pml=lean OMPI_MCA_pml_lean_stats=1 checks 2 collectives=100
     softib run -- "$1/bin/btl-verbs-pingpong" --list >list
     grep -q softib0 list
 }
