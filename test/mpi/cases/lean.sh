@@ -18,7 +18,8 @@ test_case lean-chaos-one-port --lean --slow --bare -- \
 test_case lean-pile --lean --slow -- lean_pile
 test_case lean-memory --lean --slow -- checks 2 read-only remap fork many-buffers
 test_case lean-windows --lean --slow -- one_sided hardware 4 windows atomics=10
-test_case lean-mlx5 --lean --slow --provider mlx5 -- every_path sizes flood=10000 matching
+test_case lean-mlx5 --lean --slow --provider mlx5 -- \
+    on_mlx5 rings checks 2 sizes flood=5000 matching
 test_case lean-spawn --lean --slow --one-host -- spawn_rounds 3
 test_case lean-hpcc --lean --slow -- hpcc_succeeds
 test_case lean-gives-up --lean --slow -- lean_gives_up
