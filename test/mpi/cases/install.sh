@@ -127,15 +127,18 @@ described_by_ompi_info() {
         "${OMPI_MCA_mca_base_component_path%%:*}/mca_btl_verbs.so" | xargs)" = mca_btl_verbs_component
 }
 
+# This is also the build without libmlx5.
 works_without_the_checkout() {
     mkdir checkout
     tar -C "$top" --anchored --exclude='./build*' --exclude=./.git -c . | tar -C checkout -x
-    meson setup checkout/build checkout --prefix "$PWD/prefix" --buildtype plain -Dtests=disabled
+    meson setup checkout/build checkout --prefix "$PWD/prefix" --buildtype plain -Dtests=disabled \
+        -Dmlx5=disabled -Dwerror=true
     meson install -C checkout/build
     rm -rf checkout
 
     PATH=$PWD/prefix/bin:/usr/bin:/bin
     (use_fabric && mpirun=btl-verbs-mpirun checks 2 sizes)
+    (use_fabric --provider mlx5 && mpirun=btl-verbs-mpirun checks 2 sizes && expect_posted_by verbs)
     softib run -- btl-verbs-pingpong --list >list
     grep -q softib0 list
     report_ends_with 0 softib run --hosts 2 -- btl-verbs-report localhost localhost -p "$(spare_port)"

@@ -11,7 +11,6 @@ checks() {
 every_path() {
     OMPI_MCA_btl_verbs_rings=on checks 2 "$@"
     expect_used inline ring_sends ring_receives shared_receives '(puts|gets)'
-    expect_posted_by verbs
 }
 
 # one_sided hardware|messages RANKS CHECK...: with atomics served in that way.
@@ -47,6 +46,7 @@ footprint() {
     OMPI_MCA_btl=self,tcp any_job 2 "$programs/mpi-check" footprint=1
     tcp_threads=$(printed threads)
     OMPI_MCA_btl_verbs_rings=on checks 2 footprint
+    expect_posted_by verbs
     peak=$(($(counters pinned_peak | sort -n | tail -n 1) / 1024))
     figure "threads $(printed threads) (btl/tcp $tcp_threads), VmPin $(printed pinned_kib) KiB," \
         "pinned_peak $peak KiB"
