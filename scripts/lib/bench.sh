@@ -2,8 +2,9 @@
 # The builds that scripts/bench and scripts/count measure.
 declare top builds cache
 
-newest_packages=('openmpi=5.0.11=h*' ucx=1.22.0)
 newest=$cache/bench-openmpi-5.0.11-ucx-1.22.0
+# The lean PML runs only in the release whose headers it was built with, which is Debian 13's.
+for_lean=$cache/bench-openmpi-5.0.7-ucx-1.22.0
 
 # build_for_jobs NAME: only the components, softib and the benchmarks.
 build_for_jobs() {
@@ -14,14 +15,28 @@ build_for_jobs() {
     quietly ninja -C "$builds/$1" "${targets[@]}"
 }
 
-install_newest() {
-    [ ! -f "$newest/installed" ] || return 0
+# conda COMMAND PREFIX ARGUMENT...
+conda() {
     command -v micromamba >/dev/null || die "conda-forge's Open MPI and UCX need micromamba"
-    say "installing conda-forge's Open MPI and UCX in $newest"
-    rm -rf "$newest"
-    quietly micromamba create --yes --root-prefix "$cache/micromamba" --prefix "$newest" \
-        --override-channels --channel conda-forge "${newest_packages[@]}"
-    : >"$newest/installed"
+    quietly micromamba "$1" --yes --root-prefix "$cache/micromamba" --prefix "$2" \
+        --override-channels --channel conda-forge "${@:3}"
+}
+
+install_newest() {
+    if [ ! -f "$newest/installed" ]; then
+        say "installing conda-forge's Open MPI and UCX in $newest"
+        rm -rf "$newest"
+        conda create "$newest" 'openmpi=5.0.11=h*' ucx=1.22.0
+        : >"$newest/installed"
+    fi
+    if [ ! -f "$for_lean/installed" ]; then
+        say "installing conda-forge's Open MPI and UCX in $for_lean"
+        rm -rf "$for_lean"
+        conda create "$for_lean" 'openmpi=5.0.7=h*'
+        # That package names UCX 1.18, whose interface 1.22 keeps.
+        conda install "$for_lean" --no-deps ucx=1.22.0
+        : >"$for_lean/installed"
+    fi
 }
 
 # build_for_newest PREFIX: for an Open MPI 5.0 that has no development headers.

@@ -14,7 +14,7 @@ import report
 import timings
 from launch import Launcher
 from samples import Results
-from stage import NEWEST, Group, Sample, Stage, Stages, Task
+from stage import FOR_LEAN, NEWEST, Group, Sample, Stage, Stages, Task
 from transports import TRANSPORTS, BenchError
 
 GROUPS = counts.GROUPS | timings.GROUPS
@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}")
     add("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    add("--for-lean", type=Path, help=argparse.SUPPRESS)
     add("--repeats", type=int, default=5, help="of each timed run (default 5)")
     add("--minutes", type=float, help="start no repetition that would end later than this")
     add("--job-seconds", type=int, default=90, help="after which a job has hung (default 90)")
@@ -67,11 +68,16 @@ def parse_arguments() -> argparse.Namespace:
 def make_stages(arguments: argparse.Namespace) -> Stages:
     hosts = tuple(arguments.hosts.split(",")) if arguments.hosts else ()
     chosen = arguments.only or TRANSPORTS
-    launcher, newest = Launcher(arguments.build, hosts, job_seconds=arguments.job_seconds), None
-    if arguments.newest_ucx and not hosts:
-        build, prefix = arguments.build.with_name("bench-newest"), arguments.newest_ucx.resolve()
-        newest = Stage(replace(launcher, build=build, prefix=prefix), chosen, NEWEST)
-    return Stages(Stage(launcher, chosen), newest)
+    launcher = Launcher(arguments.build, hosts, job_seconds=arguments.job_seconds)
+    build = arguments.build.with_name("bench-newest")
+
+    def stage_in(folder: Path | None, prefix: str) -> Stage | None:
+        if folder is None or hosts:
+            return None
+        return Stage(replace(launcher, build=build, prefix=folder.resolve()), chosen, prefix)
+
+    newest = stage_in(arguments.newest_ucx, NEWEST)
+    return Stages(Stage(launcher, chosen), newest, stage_in(arguments.for_lean, FOR_LEAN))
 
 
 def attempt(task: Task) -> list[Sample] | None:
@@ -93,11 +99,24 @@ def run_group(group: Group, stages: Stages, results: Results) -> int:
     return outcomes.count(None)
 
 
+def schedule(names: list[str], is_on_hosts: bool) -> list[tuple[str, Group]]:
+    """Those that ignore the load become one group, which keeps every core busy."""
+    named = [(n, g) for n in names for g in GROUPS[n] if not (is_on_hosts and g.needs_softib)]
+    counted = [group for _, group in named if group.ignores_load]
+    together = Group(
+        lambda stages: (task for group in counted for task in group.tasks(stages)),
+        most_repeats=1,
+        ignores_load=True,
+    )
+    timed = [(name, group) for name, group in named if not group.ignores_load]
+    return [("counts", together), *timed] if counted else timed
+
+
 def measure(arguments: argparse.Namespace) -> tuple[Results, int]:
     """Also returns the number of failures."""
     start, stages = time.monotonic(), make_stages(arguments)
     results, failures = Results(setup=machine.describe(stages)), 0
-    groups = [(name, group) for name in arguments.groups for group in GROUPS[name]]
+    groups = schedule(arguments.groups, bool(arguments.hosts))
     seconds: dict[Group, float] = {}
 
     for repetition in range(1, arguments.repeats + 1):

@@ -11,19 +11,7 @@ import hostcost
 from callgrind import Profile, read_profile
 from launch import Launcher, parse_results
 from stage import Group, Sample, Stage, Stages, Task
-from transports import (
-    INDIRECT,
-    LEAN,
-    LEAN_NO_RINGS,
-    NO_RINGS,
-    OPENIB,
-    UCX,
-    UCX_MLX5,
-    VERBS,
-    XRC,
-    BenchError,
-    Transport,
-)
+from transports import LEAN, NO_RINGS, OPENIB, UCX, VERBS, XRC, BenchError, Transport
 
 COUNTED_ROUNDS = 100000
 DEVICE_CALLS = "process_vm_readv,process_vm_writev,sched_yield"
@@ -51,19 +39,16 @@ def count(
 
 
 def instructions(stages: Stages) -> Iterator[Task]:
-    headline = (VERBS, NO_RINGS, LEAN, LEAN_NO_RINGS, UCX_MLX5)
+    for stage, transports in stages.headline():
+        yield from (partial(count, stage, transport, MESSAGES | IDLE) for transport in transports)
     connectx = stages.system.on_connectx()
-    plan = [
-        (connectx, (*headline, UCX, OPENIB, XRC, INDIRECT), MESSAGES | IDLE),
-        (connectx, (VERBS, NO_RINGS), WITH_THREADS),
-        (connectx, (VERBS, LEAN), MATCHES),
-        (stages.system, (VERBS,), MESSAGES | LARGE | IDLE),
-    ]
-    if stages.newest:
-        plan.append((stages.newest.on_connectx(), headline, MESSAGES | IDLE))
-    for stage, transports, cases in plan:
-        for transport in stage.cast(*transports):
-            yield partial(count, stage, transport, cases)
+    for stage, variants, cases in (
+        (connectx, [VERBS, LEAN], MATCHES),
+        (connectx, [XRC], MESSAGES),
+        (connectx, [VERBS, NO_RINGS], WITH_THREADS),
+        (stages.system, [VERBS], MESSAGES | LARGE | IDLE),
+    ):
+        yield from (partial(count, stage, transport, cases) for transport in stage.cast(*variants))
 
 
 def fabric_counters(
@@ -167,7 +152,7 @@ def once(tasks: Callable[[Stages], Iterator[Task]], ignores_load: bool = False) 
 
 
 GROUPS = {
-    "instructions": [once(instructions, ignores_load=True)],
     "scale": [once(scale_counts, ignores_load=True), once(scale)],
+    "instructions": [once(instructions, ignores_load=True)],
     "work": [once(work)],
 }

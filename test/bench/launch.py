@@ -33,7 +33,11 @@ class Launcher:
 
     def environment(self) -> dict[str, str]:
         folders = [self.build / "test/softib", *([self.prefix / "bin"] if self.prefix else [])]
-        return os.environ | {
+        # One build serves two releases of a series.
+        libraries = {"LD_LIBRARY_PATH": str(self.prefix / "lib")} if self.prefix else {}
+        return {
+            **os.environ,
+            **libraries,
             "PATH": ":".join([*map(str, folders), os.environ["PATH"]]),
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

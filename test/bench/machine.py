@@ -45,4 +45,7 @@ def describe(stages: Stages) -> dict[str, str]:
         "btl-verbs": output_of(launcher, "git describe --always --dirty").strip() or "a release",
         "The system's": versions(launcher),
         "The newest": versions(stages.newest.launcher) if stages.newest else "none",
+        "The newest, for the lean PML": (
+            versions(stages.for_lean.launcher) if stages.for_lean else "none"
+        ),
     }

@@ -4,13 +4,23 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from launch import Launcher
-from transports import VERBS, Transport
+from transports import (
+    INDIRECT,
+    LEAN,
+    LEAN_NO_RINGS,
+    NO_RINGS,
+    OPENIB,
+    UCX,
+    UCX_MLX5,
+    VERBS,
+    Transport,
+)
 
 Sample = tuple[str, str, float]  # the transport, the measure, the value
 # It fails as a whole, so that the samples which it takes side by side stay in pairs.
 Task = Callable[[], Iterable[Sample]]
 
-NEWEST = "newest_"
+NEWEST, FOR_LEAN = "newest_", "for_lean_"
 
 
 @dataclass(frozen=True)
@@ -50,9 +60,18 @@ class Stage:
 class Stages:
     system: Stage
     newest: Stage | None  # Open MPI 5 with the newest UCX
+    for_lean: Stage | None  # that UCX, under the Open MPI 5 that the lean PML accepts
 
-    def __iter__(self) -> Iterator[Stage]:
-        return filter(None, (self.system, self.newest))
+    def headline(self) -> Iterator[tuple[Stage, list[Transport]]]:
+        """Each Open MPI on the ConnectX, with the transports that are compared there."""
+        btls, leans = (VERBS, NO_RINGS), (LEAN, LEAN_NO_RINGS)
+        for stage, transports in (
+            (self.system, (*btls, *leans, UCX_MLX5, UCX, OPENIB, INDIRECT)),
+            (self.newest, (*btls, UCX_MLX5)),
+            (self.for_lean, (*leans, UCX_MLX5)),
+        ):
+            if stage:
+                yield stage.on_connectx(), stage.on_connectx().cast(*transports)
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from statistics import median
 
 import targets
 from samples import MISSING, Results, cell, markdown
-from stage import NEWEST
+from stage import FOR_LEAN, NEWEST
 from targets import NETPIPE_SIZES, OURS, POWERS_OF_TWO
 from transports import TRANSPORTS
 
 NOT_RUN = "–"
 HEADLINE = ("verbs", "verbs-no-rings", "lean", "lean-no-rings", "ucx-mlx5")
-BTLS = ("verbs", "verbs-no-rings")
+BTLS, LEANS = ("verbs", "verbs-no-rings"), ("lean", "lean-no-rings")
 SIZES = {8: "8 bytes", 256: "256 bytes", 4096: "4 KiB", 65536: "64 KiB", 4 << 20: "4 MiB"}
 
 
@@ -109,16 +109,21 @@ def host_work(prefix: str) -> list[Row]:
 
 
 def time_ratios(results: Results) -> str:
-    def line(label: str, measure: str, peer: str) -> list[str]:
-        cells = [cell(results.ratios(measure, ours, peer)) for ours in HEADLINE[:-1]]
-        return [label, *cells, targets.numbers_of(measure)]
+    def line(label: str, peer: str, prefixes: tuple[str, str] = ("", "")) -> list[str]:
+        measures = [f"{prefix}mlx5_ns_blocking/8" for prefix in prefixes]
+        cells = [
+            cell(results.ratios(measure, ours, peer))
+            for measure, pair in zip(measures, (BTLS, LEANS))
+            for ours in pair
+        ]
+        return [label, *cells, targets.numbers_of(*measures)]
 
     return markdown(
         [
             ["Time for 8 bytes", *(TRANSPORTS[name].title for name in HEADLINE[:-1]), "Targets"],
-            line("to openib's", "mlx5_ns_blocking/8", "openib"),
-            line("to UCX's `rc_mlx5`", "mlx5_ns_blocking/8", "ucx-mlx5"),
-            line("to the newest UCX's `rc_mlx5`", f"{NEWEST}mlx5_ns_blocking/8", "ucx-mlx5"),
+            line("to openib's", "openib"),
+            line("to UCX's `rc_mlx5`", "ucx-mlx5"),
+            line("to the newest UCX's `rc_mlx5`", "ucx-mlx5", (NEWEST, FOR_LEAN)),
         ]
     )
 
@@ -126,10 +131,16 @@ def time_ratios(results: Results) -> str:
 def readme(results: Results) -> str:
     columns = ("verbs", "verbs-no-rings", "lean", "ucx-mlx5", "openib")
     rows = [
-        Row("Instructions, Open MPI 4.1", "mlx5_all_instructions:8"),
-        Row("Instructions, Open MPI 5.0", f"{NEWEST}mlx5_all_instructions:8", HEADLINE),
-        Row("Nanoseconds inside the calls, Open MPI 4.1", "mlx5_ns_blocking/8"),
-        Row("Nanoseconds inside the calls, Open MPI 5.0", f"{NEWEST}mlx5_ns_blocking/8", HEADLINE),
+        Row(f"{name}, Open MPI {host}", f"{prefix}mlx5_{measure}", only)
+        for name, measure in (
+            ("Instructions", "all_instructions:8"),
+            ("Nanoseconds inside the calls", "ns_blocking/8"),
+        )
+        for host, prefix, only in (
+            ("4.1", "", None),
+            ("5.0.11", NEWEST, (*BTLS, "ucx-mlx5")),
+            ("5.0.7", FOR_LEAN, (*LEANS, "ucx-mlx5")),
+        )
     ]
     head = ["One 8-byte send and receive", *(TRANSPORTS[name].title for name in columns)]
     body = [[row.label, *(row.cell(results, name) for name in columns)] for row in rows]
@@ -254,7 +265,8 @@ PEER_COSTS = [
 TABLES: dict[str, Callable[[Results], str]] = {
     "setup": setup,
     "headline": partial(figures, (*HEADLINE, "ucx", "openib"), host_work("")),
-    "headline-newest": partial(figures, HEADLINE, host_work(NEWEST)),
+    "headline-newest": partial(figures, (*BTLS, "ucx-mlx5"), host_work(NEWEST)),
+    "headline-newest-lean": partial(figures, (*LEANS, "ucx-mlx5"), host_work(FOR_LEAN)),
     "time-ratios": time_ratios,
     "variants": partial(figures, (*BTLS, "verbs-xrc", "verbs-direct-off"), VARIANTS),
     "plain": partial(figures, (OURS,), PLAIN),

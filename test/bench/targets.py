@@ -85,7 +85,7 @@ def below(limit: float, name: str, figure: Figure) -> Target:
     return Target(name, "below", limit, figure)
 
 
-SMALL, NEWEST_SMALL = "mlx5_all_instructions:8", "newest_mlx5_all_instructions:8"
+SMALL, NEWEST_SMALL = "mlx5_all_instructions:8", "for_lean_mlx5_all_instructions:8"
 WITH_RINGS = at_most(1400, "Instructions, 8 bytes, real provider, rings", value(SMALL))
 WITHOUT_RINGS = at_most(1550, "The same without rings", value(SMALL, "verbs-no-rings"))
 OWN_CODE = at_most(250, "Own instructions on plain verbs, 8 bytes", value("own_instructions:8"))

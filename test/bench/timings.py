@@ -11,20 +11,7 @@ from pathlib import Path
 import hostcost
 from launch import Launcher, parse_results
 from stage import Group, Sample, Stage, Stages, Task
-from transports import (
-    INDIRECT,
-    LEAN,
-    LEAN_NO_RINGS,
-    LEAN_SHARED,
-    NO_RINGS,
-    OB1_SHARED,
-    OPENIB,
-    UCX,
-    UCX_MLX5,
-    VERBS,
-    BenchError,
-    Transport,
-)
+from transports import LEAN, LEAN_SHARED, OB1_SHARED, OPENIB, UCX, VERBS, BenchError, Transport
 from turns import run_in_turns
 
 RAW_VERBS = "perftest"
@@ -62,10 +49,7 @@ def race_speed(stage: Stage, transports: Sequence[Transport], ranks: int, mode: 
 
 
 def calls(stages: Stages) -> Iterator[Task]:
-    for stage in stages:
-        others = (UCX, OPENIB, INDIRECT) if stage is stages.system else ()
-        stage = stage.on_connectx()
-        transports = stage.cast(VERBS, NO_RINGS, LEAN, LEAN_NO_RINGS, UCX_MLX5, *others)
+    for stage, transports in stages.headline():
         command = hostcost.command(stage.launcher, "time", "single", BATCH_ROUNDS, TIMED_CALLS)
         stage = replace(stage, prefix=f"{stage.prefix}ns_")
         yield partial(race, stage, transports, 2, " ".join(["env", NO_WARMING, *command]))
