@@ -67,7 +67,8 @@ def check(cost: Cost) -> None:
     if cost.waits > MOST_WAITS:
         raise BenchError(f"{name} had to wait {cost.waits} times in a round")
     in_rings, in_srq = (int(cost.stats.get(f"{way}_receives", 0)) for way in ("ring", "shared"))
-    if cost.transport.has_rings and in_srq > in_rings / 10:
+    # The first messages come before there is a ring.
+    if cost.transport.has_rings and in_srq > max(in_rings, ROUNDS) / 10:
         raise BenchError(f"only some messages of {name} came through a ring: {cost.stats}")
 
 
