@@ -10,6 +10,9 @@
 #include "common/verbs/post.h"
 #include "common/verbs/qp.h"
 
+/* A dead path gives an error long before, so this ends only a wait for a lost doorbell. */
+#define PATIENCE (5 * SECOND)
+
 enum { DEPTH = 3, ROUNDS = 4, QKEY = 1 };
 /* Lengths that arrive in a CQE's second half, in its first, and in the buffer. */
 enum { SHORT = 32, MIDDLE = 56, LONG = 200 };
@@ -55,7 +58,7 @@ static int poll_one(struct trial *trial, struct ibv_wc *wc)
 /* The next `count` CQEs must have the last ids that were given out, in any order. */
 static const char *await(struct trial *trial, unsigned count, uint32_t received_length)
 {
-    uint64_t deadline = real_time() + SECOND;
+    uint64_t deadline = real_time() + PATIENCE;
     struct ibv_wc wc;
 
     for (unsigned left = count; left > 0;) {

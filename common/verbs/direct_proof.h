@@ -6,7 +6,7 @@
 
 /*
  * Sends, writes and reads through QPs that talk to themselves, until the queues have wrapped. Gives
- * up on an operation after a second. Returns NULL, or what went wrong.
+ * up on an operation after five seconds. Returns NULL, or what went wrong.
  */
 const char *direct_prove(struct ibv_pd *pd, const struct port *port,
                          const struct device_abilities *abilities, unsigned cqe_size);
