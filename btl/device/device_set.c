@@ -136,6 +136,9 @@ void devices_choose_polled(struct transport *transport)
             *polled++ = adapter;
     while (polled < devices->polled + MAX_RAILS)
         *polled++ = NULL;
+
+    const struct adapter *lone = devices->polled[1] ? NULL : devices->polled[0];
+    devices->lone_plain_cq = lone && lone->posting.kind == CQ_PLAIN ? lone->cq.verbs : NULL;
 }
 
 enum rail_role devices_role_of(const struct rail *rail)

@@ -12,6 +12,7 @@
 struct device_set {
     /* The adapters that every progress call polls, and then NULL. */
     struct adapter *polled[MAX_RAILS + 1];
+    struct ibv_cq *lone_plain_cq; /* if that is all that they have; it is polled with no choices */
     struct buffer_pool small_buffers, large_buffers;
 
     unsigned adapter_count, rail_count;

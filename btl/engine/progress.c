@@ -262,25 +262,37 @@ static NOINLINE int finish(struct engine *engine, struct adapter **unpolled, int
 }
 
 /* Does what `finish` would once the first adapter has been polled, and found to have no CQE. */
-static ALWAYS_INLINE int finish_idle(struct engine *engine)
+static ALWAYS_INLINE int finish_idle(struct engine *engine, bool may_have_others)
 {
     struct adapter **others = &engine->devices.polled[1];
 
-    if (*others || engine->transport.has_work || async_is_due(engine->transport.base))
+    if ((may_have_others && *others) || engine->transport.has_work ||
+        async_is_due(engine->transport.base))
         return finish(engine, others, 0);
     engine->in_progress = false;
     return 0;
 }
 
-static NOINLINE int poll_queues(struct engine *engine)
+static ALWAYS_INLINE int poll_first(struct engine *engine, const struct cq *cq,
+                                    bool may_have_others)
 {
     struct adapter **polled = engine->devices.polled;
     struct ibv_wc wcs[POLL_BATCH];
-    int count = likely(polled[0]) ? poll_cqes(&polled[0]->cq, wcs, POLL_BATCH) : 0;
+    int count = poll_cqes(cq, wcs, POLL_BATCH);
 
     if (count != 0)
         return finish(engine, &polled[1], handle_cqes(polled[0], wcs, count));
-    return finish_idle(engine);
+    return finish_idle(engine, may_have_others);
+}
+
+static NOINLINE int poll_queues(struct engine *engine, const struct adapter *first)
+{
+    return poll_first(engine, &first->cq, true);
+}
+
+static NOINLINE int poll_lone_plain_cq(struct engine *engine, struct ibv_cq *cq)
+{
+    return poll_first(engine, &(struct cq){.verbs = cq}, false);
 }
 
 static NOINLINE int sweep(struct engine *engine)
@@ -333,14 +345,16 @@ int transport_progress(struct transport *transport)
         if (has_arrived(trailer))
             return take_one_from_ring(endpoint, trailer);
     }
+    if (engine->devices.lone_plain_cq)
+        return poll_lone_plain_cq(engine, engine->devices.lone_plain_cq);
 
     struct adapter *first = engine->devices.polled[0];
-    switch (likely(first) ? peek_cqe(&first->cq) : CQ_NEEDS_POLL) {
+    switch (likely(first) ? peek_cqe(&first->cq) : CQ_IS_EMPTY) {
     case CQ_IS_EMPTY:
-        return finish_idle(engine);
+        return finish_idle(engine, true);
     case CQ_HAS_ARRIVAL:
         return take_one_from_cq(engine, first);
     default:
-        return poll_queues(engine);
+        return poll_queues(engine, first);
     }
 }
