@@ -42,11 +42,10 @@ lean_data() {
 
 # The last rank has no verbs, so the other host reaches it over TCP.
 lean_over_all_transports() {
-    local check=("$programs/mpi-check" "${point_to_point[@]}")
-    launch 3 "${check[@]}" : -np 1 env OMPI_MCA_btl=self,vader,tcp "${check[@]}" ||
-        fail "the job ended with status $?"
-    expect_carried
-    expect "the number of ranks with verbs" "$(counters connections | wc -l)" -eq 3
+    # shellcheck disable=SC2016
+    any_job 4 sh -c '[ "$OMPI_COMM_WORLD_RANK" != 3 ] || export OMPI_MCA_btl=self,vader,tcp; exec "$@"' - \
+        "$programs/mpi-check" "${point_to_point[@]}"
+    expect "the number of ranks that used verbs" "$(counters connections | grep -cvx 0)" -eq 3
     expect "the number of ranks" "$(counters unexpected | wc -l)" -eq 4
 }
 
