@@ -18,8 +18,8 @@ static bool fits_host, is_enabled, wants_stats;
 static void report_btl_error(mca_btl_base_module_t *btl, int32_t flags, opal_proc_t *proc UNUSED,
                              char *text)
 {
-    /* smcuda uses this callback for news of its own. */
-    if (!(flags & (MCA_BTL_ERROR_FLAGS_FATAL | MCA_BTL_ERROR_FLAGS_NONFATAL)) || lean.is_ending ||
+    /* smcuda uses this callback for news of its own, with a higher flag. btl/tcp sets no flag. */
+    if (flags > (MCA_BTL_ERROR_FLAGS_FATAL | MCA_BTL_ERROR_FLAGS_NONFATAL) || lean.is_ending ||
         series_ignores_errors())
         return;
     lean_abort("btl/%s has failed: %s", btl->btl_component->btl_version.mca_component_name,

@@ -94,11 +94,12 @@ static bool send_by_sendi(struct route *route, const struct parcel *parcel)
                         ROUTE_FIRST_TAG + parcel->kind, NULL) == OPAL_SUCCESS;
 }
 
-/* A BTL that loses a peer also says so through its error callback. */
-static void ignore_completion(mca_btl_base_module_t *btl UNUSED,
-                              struct mca_btl_base_endpoint_t *endpoint UNUSED,
-                              mca_btl_base_descriptor_t *descriptor UNUSED, int status UNUSED)
+/* In 4.1, btl/tcp tells of a lost message in no other way. */
+static void check_completion(mca_btl_base_module_t *btl UNUSED,
+                             struct mca_btl_base_endpoint_t *endpoint UNUSED,
+                             mca_btl_base_descriptor_t *descriptor, int status)
 {
+    route_owner(descriptor, status);
 }
 
 static _Noreturn void fail_to_send(int status)
@@ -123,7 +124,7 @@ enum route_outcome route_send(struct route *route, struct parcel *parcel)
     parcel->length =
         data_pack(parcel->data, parcel->offset, bytes + parcel->header_size, parcel->length);
     descriptor->des_segments->seg_len = parcel->header_size + parcel->length;
-    descriptor->des_cbfunc = parcel->on_sent ?: ignore_completion;
+    descriptor->des_cbfunc = parcel->on_sent ?: check_completion;
     descriptor->des_cbdata = parcel->owner;
 
     int status = btl->btl_send(btl, route->endpoint, descriptor, ROUTE_FIRST_TAG + parcel->kind);
@@ -185,6 +186,7 @@ static int work_off(struct route *route)
     return count;
 }
 
+/* A nested call does not see these routes, so no completion may wait for a send on one of them. */
 static int work_off_backlogs(void)
 {
     struct routes mine = STAILQ_HEAD_INITIALIZER(mine);

@@ -31,6 +31,8 @@ if is_openmpi5; then
     test_case lean-sessions --lean --slow -- two_sessions
     test_case lean-before-communicator --lean --slow -- lean_before_communicator
     test_case lean-gpu-buffers --lean --slow -- lean_gpu_buffers
+    # 4.1's btl/tcp tells no PML that a connection was refused.
+    test_case lean-tcp-fails --lean --slow -- lean_tcp_fails
     test_case lean-refuses-ulfm --lean --slow -- lean_refuses_ulfm
 fi
 
@@ -80,6 +82,12 @@ lean_gives_up() {
     finish_job || status=$?
     expect_clean_failure "$status"
     grep -q '^pml_lean on .* btl/verbs has failed' err || fail "the PML did not end the job"
+}
+
+lean_tcp_fails() {
+    job_seconds=60 OMPI_MCA_btl=self,tcp failing_job 2 "$programs/deaf"
+    grep -q '^deaf: sending' out || fail "the job ended before the send"
+    grep -q '^pml_lean on .*\(btl/tcp has failed\|failed to send\)' err || fail "the PML did not end the job"
 }
 
 lean_only_on_request() {

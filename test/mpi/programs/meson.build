@@ -37,6 +37,7 @@ mpi_sources = {
 }
 if mpi.version().version_compare('>=5')
   mpi_sources += {
+    'deaf': files('deaf.c'),
     'deaths': files('deaths.c'),
     'sessions': files('sessions.c'),
     'ulfm': files('ulfm.c'),
