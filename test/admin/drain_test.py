@@ -8,8 +8,8 @@ from admin_support import CommandCase
 class Options(CommandCase):
     name = "drain"
 
-    def listing(self) -> list[list[str]]:
-        out = self.run_command("--dir", self.folder).stdout
+    def listing(self, *prefix: str) -> list[list[str]]:
+        out = self.run_command("--dir", self.folder, prefix=prefix).stdout
         return [line.split() for line in out.splitlines()[1:]]
 
     def test_a_port_may_be_written_in_any_way(self) -> None:
@@ -20,6 +20,12 @@ class Options(CommandCase):
             self.assertEqual([len(row) for row in self.listing()], [4, 3])
             self.run_command("--dir", self.folder, "--undo", "softib0:1")
             self.assertEqual([len(row) for row in self.listing()], [3, 3])
+
+    def test_a_port_that_jobs_leave_out_is_still_up(self) -> None:
+        (self.folder / ".openmpi").mkdir()
+        (self.folder / ".openmpi/mca-params.conf").write_text("btl_verbs_if_include = softib0\n")
+        for setting in f"HOME={self.folder}", "OMPI_MCA_btl_verbs_if_include=softib0":
+            self.assertEqual([row[2] for row in self.listing("env", setting)], ["up", "up"])
 
     def test_the_last_port_is_refused(self) -> None:
         self.run_command("--dir", self.folder, "softib0")

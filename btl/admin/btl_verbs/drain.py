@@ -44,8 +44,9 @@ class Port:
 
 
 def host_ports(pingpong: str) -> list[Port]:
-    """All of them, whatever this shell's parameters would choose for a job."""
+    """All of them, whatever this shell or a parameter file would choose for a job."""
     plain = {name: value for name, value in os.environ.items() if not name.startswith("OMPI_MCA_")}
+    plain["OMPI_MCA_mca_base_param_files"] = "none"
     listing = subprocess.run([pingpong, "--list", "--json"], stdout=subprocess.PIPE, env=plain)
     try:
         return [Port(port["name"], port["guid"], port["use"] == "used")
