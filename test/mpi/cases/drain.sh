@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # btl-verbs-drain.
-declare build admin each_rank programs
+declare build admin count each_rank programs
 
 test_case drain-two-adapters --adapters 2 -- with_status each_cable_is_changed 2
 test_case drain-two-ports --slow --ports 2 -- with_status each_cable_is_changed 4
@@ -10,6 +10,7 @@ test_case drain-holders --slow --adapters 2 -- with_status holders_are_named
 test_case drain-only-path --slow -- with_status only_path_needs_force
 test_case drain-later-jobs --slow --adapters 2 -- with_status later_jobs_keep_off
 test_case drain-other-user --slow --adapters 2 -- with_status users_are_kept_apart
+test_case drain-by-root --slow --bare -- root_drains_for_a_user
 
 # each_cable_is_changed RANKS
 each_cable_is_changed() {
@@ -110,17 +111,52 @@ later_jobs_keep_off() {
     admin_tests drain
 }
 
+nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups env -u LD_PRELOAD)
+
 as_nobody() {
-    setpriv --reuid 65534 --regid 65534 --clear-groups env -u LD_PRELOAD "$@"
+    "${nobody[@]}" "$@"
+}
+
+can_be_nobody() {
+    as_nobody true 2>/dev/null || { figure "not run: only root can be another user" && false; }
+}
+
+# Sets `theirs` to a folder of commands that anyone can run. The checkout may be closed to others.
+install_for_nobody() {
+    meson install -C "$build" --no-rebuild --destdir "$TMPDIR/staged" >install.log
+    chmod 1777 "$TMPDIR"
+    theirs=$(dirname "$(find "$TMPDIR/staged" -name btl-verbs-drain)")
+}
+
+# The user's job has a fabric of its own, in which root knows the port only by its GUID.
+root_drains_for_a_user() {
+    local guid theirs
+    can_be_nobody || return 0
+    install_for_nobody
+    cp "$programs/traffic" "$theirs"
+    use_one_host
+    export OMPI_MCA_btl_verbs_status_dir=$TMPDIR
+    # shellcheck disable=SC2034
+    local mpirun=$theirs/btl-verbs-mpirun programs=$theirs \
+        fabric=("${nobody[@]}" -C "$TMPDIR" HOME="$TMPDIR" "$theirs/softib" run --adapters 2 --)
+    start_traffic 2 --messages --transfers
+    await "traffic on both rails" sends_more_on 1 0
+    "$admin/btl-verbs-status" --json >status
+    expect "the user's ranks that root sees" "$(grep -c '"uid": 65534' status)" -ge 2
+    guid=$(grep -A 3 '"port": "softib1:1"' status | sed -n 's/.*"guid": "\(.*\)".*/\1/p' | sed -n 1p)
+    "$admin/btl-verbs-drain" --timeout 60 "$guid:1" | grep -E 'idle in [12] ranks?\.$'
+    await_message 'softib1:1 is taken'
+    "$admin/btl-verbs-drain" --undo "$guid:1"
+    read_count rail1_bytes
+    await "traffic to return" sends_more_on 1 $((count + (1 << 20)))
+    stop_traffic
+    expect_no_fault
 }
 
 users_are_kept_apart() {
-    local guid
-    as_nobody true 2>/dev/null || { figure "not run: only root can be another user" && return; }
-    # The checkout may be closed to others.
-    meson install -C "$build" --no-rebuild --destdir "$TMPDIR/staged" >install.log
-    chmod 1777 "$TMPDIR"
-    local theirs && theirs=$(dirname "$(find "$TMPDIR/staged" -name btl-verbs-drain)")
+    local guid theirs
+    can_be_nobody || return 0
+    install_for_nobody
     guid=$("$admin/btl-verbs-drain" | awk '$1 == "softib0:1" {print $2}')
 
     # A request of root's opens its folder as far as it ever is.
