@@ -87,6 +87,8 @@ struct softib_stats {
     uint64_t orphans; /* objects that were still there when their context was closed */
     /* With the mlx5 provider: doorbells that were seen, and BlueFlame copies that were compared */
     uint64_t doorbells, blueflames;
+    /* Likewise: send WQEs of more than one block, and messages that were placed in their CQE */
+    uint64_t long_wqes, scattered;
     uint64_t member_bytes[2]; /* of the RC requests that succeeded over each member of a bond */
     /* Alive now */
     uint64_t contexts, pds, mrs, cqs, channels, srqs, qps, ahs;

@@ -57,6 +57,7 @@ test_case mlx5-xrc-one-sided --slow --provider mlx5 -- on_mlx5 no-rings over_xrc
 test_case mlx5-xrc-handles --slow --provider mlx5 -- on_mlx5 no-rings over_xrc shared_xrc_handles
 
 test_case mlx5-queue-sizes --provider mlx5 -- on_mlx5 rings queue_sizes
+test_case mlx5-short-messages --provider mlx5 --promise-order no -- on_mlx5 no-rings short_messages
 test_case mlx5-150-peers --slow --one-host --provider mlx5 -- many_peers_under_8_mib 150
 allow_seconds 600 mlx5-150-peers
 
@@ -123,6 +124,23 @@ queue_sizes() {
     expect_used inline
     figure "a rank with one peer has $((bytes[0] / 2048)) KiB of queues"
     expect "the KiB of one QP" $(((bytes[1] - bytes[0]) / 8 / 1024)) -eq 32
+}
+
+# expect_thousands BYTES LONG_WQES SCATTERED: the growth of the counters over 2,000 such messages.
+expect_thousands() {
+    local long scattered
+    long=$(fabric_count long_wqes) scattered=$(fabric_count scattered)
+    job 2 "$build/test/bench/speed" count "$1" 1000 true
+    expect "the thousands of long WQEs at $1 bytes" $((($(fabric_count long_wqes) - long) / 1000)) -eq "$2"
+    expect "the thousands of messages inside a CQE at $1 bytes" \
+        $((($(fabric_count scattered) - scattered) / 1000)) -eq "$3"
+}
+
+# The sizes are those in docs/adapters.md.
+short_messages() {
+    expect_thousands 10 0 2
+    expect_thousands 34 2 2
+    expect_thousands 35 2 0
 }
 
 many_peers_under_8_mib() {

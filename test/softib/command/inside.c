@@ -223,6 +223,8 @@ static int print_stats(UNUSED char **words)
         {"duplicates", stats.duplicates},
         {"doorbells", stats.doorbells},
         {"blueflames", stats.blueflames},
+        {"long_wqes", stats.long_wqes},
+        {"scattered", stats.scattered},
         {"member0_bytes", stats.member_bytes[0]},
         {"member1_bytes", stats.member_bytes[1]},
         {"contexts", stats.contexts},

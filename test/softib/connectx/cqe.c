@@ -92,6 +92,7 @@ static unsigned add_payload(struct long_cqe *cqe, const struct client_cq *cq)
     bool is_short = cq->payload_length <= sizeof(cqe->short_payload);
 
     memcpy(is_short ? cqe->short_payload : cqe->payload, cq->payload, cq->payload_length);
+    fabric->stats.scattered++;
     return is_short ? MLX5_INLINE_SCATTER_32 : MLX5_INLINE_SCATTER_64;
 }
 

@@ -254,6 +254,7 @@ void send_wqes_take(struct qp *qp)
     while (send_wqe_read(qp, sq->taken, &wqe)) {
         /* After a WQE of no known size, the start of the next cannot be found. */
         sq->taken = wqe.blocks ? sq->taken + wqe.blocks : sq->announced;
+        fabric->stats.long_wqes += wqe.blocks > 1;
         post(qp, &wqe);
     }
 }
