@@ -59,6 +59,11 @@ class Pages(unittest.TestCase):
         self.assertIn("| Own, 4 KiB | missing | none |", page)
         self.assertNotIn("stale", page)
 
+    def test_row_names_only_the_targets_that_it_shows(self) -> None:
+        self.assertRegex(tables.worst_sizes(Results()), r"over verbs .*\| 35 \|\n.*\| 36 \|")
+        self.assertRegex(tables.time_ratios(Results()), r"openib's .*\| 5 \|\n.*\| 32 \|")
+        self.assertRegex(tables.TABLES["variants"](Results()), r"All, 8 bytes .*\| 1, 2 \|")
+
 
 class Paths(unittest.TestCase):
     OB1 = "[a:1] select: component ob1 selected\n"

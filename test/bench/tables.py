@@ -39,7 +39,7 @@ def figures(transports: Sequence[str], rows: Sequence[Row], results: Results) ->
         [
             row.label,
             *(row.cell(results, name, len(transports) == 1) for name in transports),
-            targets.numbers_of(row.measure),
+            targets.numbers_of([row.measure], transports),
         ]
         for row in rows
     ]
@@ -64,7 +64,8 @@ def ratios(columns: Sequence[str], rows: Sequence[Row], results: Results) -> str
             _, prefix, peer = PEERS[column]
             values = results.ratios(prefix + row.measure, OURS, peer)
             cells.append(cell(values) if row.has(column) else NOT_RUN)
-        return [row.label, *cells, targets.numbers_of(row.measure)]
+        shown = [OURS, *(PEERS[column][2] for column in columns)]
+        return [row.label, *cells, targets.numbers_of([row.measure], shown)]
 
     head = ["", "btl-verbs", *(PEERS[column][0] for column in columns), "Targets"]
     return markdown([head, *map(line, rows)])
@@ -81,7 +82,7 @@ def worst_sizes(results: Results) -> str:
         if all(values for values, _, _ in found):
             values, size, peer = max(found, key=lambda entry: median(entry[0]))
             cells = [f"{size:,}", TRANSPORTS[peer].title, cell(values)]
-        return [label, *cells, targets.numbers_of(f"{family}/{sizes[0]}")]
+        return [label, *cells, targets.numbers_of([f"{family}/{sizes[0]}"], [ours, *peers])]
 
     from_zero = (0, *POWERS_OF_TWO)
     shared = ("lean-shared-memory", "ob1-shared-memory")
@@ -116,7 +117,7 @@ def time_ratios(results: Results) -> str:
             for measure, pair in zip(measures, (BTLS, LEANS))
             for ours in pair
         ]
-        return [label, *cells, targets.numbers_of(*measures)]
+        return [label, *cells, targets.numbers_of(measures, [*BTLS, *LEANS, peer])]
 
     return markdown(
         [
@@ -148,8 +149,8 @@ def readme(results: Results) -> str:
     port, silent = (row.cell(results, OURS) for row in (RECOVERY[0], RECOVERY[2]))
     return (
         f"{markdown([head, *body])}\n"
-        f"A rank with one peer on two rails pins {pinned(OURS)} MiB, where openib pins"
-        f" {pinned('openib')} and UCX's `rc_verbs` {pinned('ucx')}.\n"
+        f"On softib's own verbs, a rank with one peer on two rails pins {pinned(OURS)} MiB, where"
+        f" openib pins {pinned('openib')}\nand UCX's `rc_verbs` {pinned('ucx')}.\n"
         f"With a second adapter, traffic pauses for {port} ms when a port goes down, and for"
         f" {silent} ms when a path drops\npackets in silence."
         " A real adapter [may take longer](docs/adapters.md#timeouts).\n"
@@ -162,7 +163,7 @@ def scale(results: Results) -> str:
     def line(row: Row) -> list[str]:
         rows = [replace(row, measure=f"{row.measure}:{peers}") for peers in counts]
         cells = [each.cell(results, OURS) for each in rows]
-        return [row.label, *cells, targets.numbers_of(*(each.measure for each in rows))]
+        return [row.label, *cells, targets.numbers_of([each.measure for each in rows], [OURS])]
 
     return markdown([["Peers", *(f"{n:,}" for n in counts), "Targets"], *map(line, SCALE)])
 

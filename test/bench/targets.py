@@ -1,6 +1,6 @@
 """What the project holds itself to, judged on one run's medians."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from statistics import StatisticsError, median
 
@@ -11,24 +11,31 @@ POWERS_OF_TWO = [1 << power for power in range(23)]
 # NetPIPE's sizes: the powers of two, and halfway between them within each of its runs.
 NETPIPE_SIZES = POWERS_OF_TWO + [3 << power for power in range(21) if power not in (12, 17)]
 
+Series = tuple[str, str]  # a measure, and the transport that it was taken on
+
 
 @dataclass(frozen=True)
 class Figure:
-    measures: tuple[str, ...]
+    sources: tuple[Series, ...]
     find: Callable[[Results], float]  # raises StatisticsError if a sample is missing
 
 
 def value(measure: str, transport: str = OURS) -> Figure:
-    return Figure((measure,), lambda results: median(results.values(measure, transport)))
+    return Figure(
+        ((measure, transport),), lambda results: median(results.values(measure, transport))
+    )
 
 
 def ratio(measure: str, peer: str, ours: str = OURS) -> Figure:
-    return Figure((measure,), lambda results: median(results.ratios(measure, ours, peer)))
+    return Figure(
+        ((measure, ours), (measure, peer)),
+        lambda results: median(results.ratios(measure, ours, peer)),
+    )
 
 
 def combine(how: Callable[[list[float]], float], figures: Sequence[Figure]) -> Figure:
     return Figure(
-        tuple(measure for figure in figures for measure in figure.measures),
+        tuple(series for figure in figures for series in figure.sources),
         lambda results: how([figure.find(results) for figure in figures]),
     )
 
@@ -212,9 +219,14 @@ def judge(target: Target, results: Results) -> tuple[str, str]:
     return f"{figure:,.3f}" if is_narrow else number(figure), "**missed**"
 
 
-def numbers_of(*measures: str) -> str:
-    """The targets that rest on any of these measures."""
-    found = (n for n, t in enumerate(TARGETS, 1) if set(measures) & set(t.figure.measures))
+def numbers_of(measures: Collection[str], shown: Collection[str]) -> str:
+    """The targets that rest on one of these measures, and take it on no transport but those shown."""
+
+    def rests_on(target: Target, measure: str) -> bool:
+        transports = {transport for name, transport in target.figure.sources if name == measure}
+        return bool(transports) and transports <= set(shown)
+
+    found = (n for n, t in enumerate(TARGETS, 1) if any(rests_on(t, each) for each in measures))
     return ", ".join(map(str, found)) or "none"
 
 
