@@ -41,8 +41,9 @@ expect_working() {
     local PATH=$1/bin:$PATH
     use_fabric
     rm -rf origin
-    for name in btl-verbs-mpirun btl-verbs-pingpong btl-verbs-report softib; do
+    for name in btl-verbs-{mpirun,pingpong,report,status,drain,sweep} softib; do
         compgen -G "$1/share/man/man1/$name.1*" || fail "$name has no manual"
+        "$1/bin/$name" --help >help
     done
     "$mpirun" --print-env >settings
     grep -qF "OMPI_MCA_mca_base_component_path='$(realpath "$1")/" settings ||
@@ -51,6 +52,8 @@ expect_working() {
     OMPI_MCA_pml=lean OMPI_MCA_pml_lean_stats=1 checks 2 collectives=100
     softib run -- "$1/bin/btl-verbs-pingpong" --list >list
     grep -q softib0 list
+    softib run -- "$1/bin/btl-verbs-drain" --dir . >list
+    grep -q '^softib0:1 .* up$' list
 }
 
 from_the_tarball() {
