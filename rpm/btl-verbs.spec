@@ -28,9 +28,9 @@ Requires:       python3
 A byte transfer layer (BTL) that stock Open MPI %{openmpi_series} loads as a component. It
 stripes over a host's ports, and keeps a job alive when a link fails.
 
-btl-verbs-mpirun starts a job over the component, btl-verbs-pingpong checks the
-fabric between two hosts, and softib is a software fabric for trying both
-without an adapter.
+btl-verbs-mpirun starts a job over the component. Other commands check the
+fabric, show what a job is waiting for, and move traffic off a port. softib is
+a software fabric for trying all this without an adapter.
 
 %prep
 %setup -q
