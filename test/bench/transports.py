@@ -104,7 +104,9 @@ OPENIB = Transport(
     ("mca_btl_openib",),
     "ob1",
     "--mca btl self,openib --mca osc rdma --mca btl_openib_allow_ib 1"
-    " --mca btl_openib_use_eager_rdma 1 --mca btl_openib_max_inline_data 220",
+    " --mca btl_openib_use_eager_rdma 1 --mca btl_openib_max_inline_data 220"
+    # A rank's warning now and then hangs the mpirun of 4.1.4.
+    " --mca btl_openib_warn_no_device_params_found 0",
 )
 UCX = ucx("ucx", "rc_verbs", "-x UCX_TLS=rc_verbs,ud_verbs,self -x UCX_IB_MLX5_DEVX=n")
 UCX_MLX5 = ucx("ucx-mlx5", "rc_mlx5", "-x UCX_TLS=rc_mlx5,ud_mlx5,self -x UCX_IB_MLX5_DEVX=n")

@@ -25,15 +25,26 @@ static void slice(struct span *part, const struct span *whole, size_t offset, si
     }
 }
 
-/* One string move may store in any order, so the word that a receiver polls gets its own. */
-static void split_last_word(struct span *span)
+static void split_off(struct span *span, size_t length)
 {
-    struct iovec *last = span->count ? &span->parts[span->count - 1] : NULL;
+    struct iovec *last = &span->parts[span->count - 1];
 
-    if (last && last->iov_len > LAST_WORD) {
-        last->iov_len -= LAST_WORD;
-        span->parts[span->count++] =
-            (struct iovec){(char *)last->iov_base + last->iov_len, LAST_WORD};
+    if (last->iov_len > length) {
+        last->iov_len -= length;
+        span->parts[span->count++] = (struct iovec){(char *)last->iov_base + last->iov_len, length};
+    }
+}
+
+/*
+ * One string move may store in any order, so the word that a receiver polls gets its own. It may
+ * also store twice, as Intel's does, so the byte that a receiver clears gets its own too. A lone
+ * word stays whole, since it may be an atomic's.
+ */
+static void split_tail(struct span *span)
+{
+    if (span->length > LAST_WORD) {
+        split_off(span, LAST_WORD);
+        split_off(span, 1);
     }
 }
 
@@ -73,7 +84,7 @@ static int copy_by_kernel(long call, struct span *local, const struct span *remo
     long copied;
     int error;
 
-    split_last_word(local);
+    split_tail(local);
     copied = syscall(call, (long)remote->pid, local->parts, (long)local->count, remote->parts,
                      (long)remote->count, 0L);
     if (copied >= 0)
@@ -115,7 +126,7 @@ int span_copy(const struct span *to, size_t to_offset, const struct span *from, 
     slice(&source, from, from_offset, length);
     /* AddressSanitizer should see these copies. To ThreadSanitizer, polling them is a race. */
     if (fabric->in_process && !__tsan_init) {
-        split_last_word(&source);
+        split_tail(&source);
         copy_directly(&target, &source);
         return 0;
     }

@@ -10,7 +10,7 @@ struct span {
     pid_t pid;
     int count;
     size_t length;
-    struct iovec parts[MAX_SGE + 1]; /* one to spare, for a copy to split the last */
+    struct iovec parts[MAX_SGE + 2]; /* two to spare, for a copy to split the last */
 };
 
 static inline void span_init(struct span *span, pid_t pid)

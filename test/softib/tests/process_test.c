@@ -5,7 +5,9 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <linux/userfaultfd.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -104,6 +106,43 @@ TEST(read_only_memory_can_be_sent)
     expect_completion(&a, IBV_WC_SUCCESS);
     assert_string_equal(b.buffer, text);
     require(ibv_dereg_mr(mr) == 0);
+}
+
+enum { FLAGGED_WRITES = 300000, FLAGGED_LENGTH = 40, FLAG_VALUES = 255 };
+static atomic_int flagged_writes, repeated_flags;
+
+/* Clears the flag as the reader of an eager ring does. The next few writes all have other flags. */
+static void *take_flags(UNUSED void *argument)
+{
+    int last = 0, last_seen_after = 0;
+
+    for (int writes; (writes = flagged_writes) < FLAGGED_WRITES;) {
+        uint8_t *place = (uint8_t *)b.buffer + FLAGGED_LENGTH - 1;
+
+        if (!__atomic_load_n(place, __ATOMIC_RELAXED))
+            continue;
+
+        int flag = __atomic_exchange_n(place, 0, __ATOMIC_SEQ_CST);
+        repeated_flags += flag == last && flagged_writes - last_seen_after < FLAG_VALUES / 2;
+        last = flag;
+        last_seen_after = writes;
+    }
+    return NULL;
+}
+
+TEST(last_byte_of_a_write_is_stored_once)
+{
+    pthread_t reader;
+
+    connect_locally();
+    require(pthread_create(&reader, NULL, take_flags, NULL) == 0);
+    for (; flagged_writes < FLAGGED_WRITES; flagged_writes++) {
+        ((uint8_t *)a.buffer)[FLAGGED_LENGTH - 1] = 1 + flagged_writes % FLAG_VALUES;
+        post(&a, work_for(&a, &b, IBV_WR_RDMA_WRITE, FLAGGED_LENGTH));
+        expect_completion(&a, IBV_WC_SUCCESS);
+    }
+    require(pthread_join(reader, NULL) == 0);
+    assert_int_equal(repeated_flags, 0);
 }
 
 static int exit_status_of(int (*function)(void))
@@ -285,6 +324,7 @@ int main(void)
         RUN_TEST(only_the_discarded_part_of_a_region_is_stale),
         RUN_TEST(new_registration_of_discarded_pages_works),
         RUN_TEST(read_only_memory_can_be_sent),
+        RUN_TEST(last_byte_of_a_write_is_stored_once),
         RUN_TEST(fork_takes_nothing_from_the_parent),
         RUN_TEST(lock_limit_is_the_rlimit),
         RUN_TEST(forbidden_access_is_explained),
