@@ -99,9 +99,12 @@ struct conn {
     struct ibv_qp *recv_qp;
     void *connector_state;
     struct flush_address peer_flush_mr;
-    const char *fault;   /* for the user; NULL if the failure is no news */
-    uint64_t held_until; /* its rail pair has flapped, so until then it is a last resort */
-    uint64_t timed_out_at, drain_until;
+    const char *fault; /* for the user; NULL if the failure is no news */
+    uint64_t timed_out_at;
+    union {
+        uint64_t held_until;  /* while ready: its rail pair has flapped, so it is a last resort */
+        uint64_t drain_until; /* once closed */
+    };
     LIST_ENTRY(conn) queue_entry;
     SLIST_ENTRY(conn) ready_entry;
     union {
@@ -109,6 +112,8 @@ struct conn {
         TAILQ_ENTRY(conn) draining_entry; /* once closed */
     };
 };
+
+_Static_assert(sizeof(struct conn) <= 10 * CACHE_LINE, "a connected peer takes under 2 KiB");
 
 /* Which send buffers the adapter may still read for a connection that closes. */
 enum conn_buffers {
