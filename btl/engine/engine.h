@@ -10,6 +10,7 @@
 struct engine {
     struct transport transport; /* first, so that the two have one address */
     bool in_progress;
+    bool has_busy_rail;     /* as of the last tick: see ud_has_busy_rail */
     int calls_before_sweep; /* that may return at once with a message from a ring */
     async_id tick_timer;
     uint64_t steps_due_at; /* the next of the slower periodic steps */

@@ -236,16 +236,21 @@ static NOINLINE int run_endpoints(struct transport *transport)
 static NOINLINE int do_work(struct engine *engine)
 {
     struct transport *transport = &engine->transport;
-    int count = 0;
+    int count = engine->has_busy_rail ? ud_poll_busy_rails(transport) : 0;
 
     do {
-        if (transport_take_work(transport))
+        if (transport_take_work(transport)) {
             count += transport_tick(engine);
+            engine->has_busy_rail = ud_has_busy_rail(transport);
+        }
         if (!STAILQ_EMPTY(&engine->peers.runnable))
             count += run_endpoints(transport);
         if (!STAILQ_EMPTY(&engine->transfers.finished))
             count += transfers_report_finished(transport);
     } while (transport->has_work);
+    /* The mark brings the next call here too, and costs the other calls nothing. */
+    if (engine->has_busy_rail)
+        transport_mark_work(transport);
     return count;
 }
 

@@ -22,8 +22,8 @@ struct ud_queue {
     struct qp_owner owner;
     struct region *slots; /* the receives, then the sends */
     uint32_t generation;  /* rises with each reset, to tell old CQEs from new */
-    uint32_t posted, completed;
-    bool is_broken;
+    uint32_t posted, completed, posted_by_last_tick;
+    bool is_broken, is_busy;
     uint64_t reset_at;
 };
 
@@ -151,18 +151,43 @@ static void ud_close(struct rail *rail)
     ah_cache_destroy_retired(rail);
 }
 
-static void poll_own_cq(struct rail *rail)
+static unsigned poll_own_cq(struct rail *rail)
 {
     struct adapter *adapter = rail->adapter;
     struct ibv_wc wcs[POLL_BATCH];
-    int count = 1;
+    unsigned total = 0;
 
-    for (unsigned total = 0; count > 0 && total < 4 * adapter->sizes.ud_depth; total += count) {
+    for (int count = 1; count > 0 && total < 4 * adapter->sizes.ud_depth; total += MAX(count, 0)) {
         if ((count = poll_cqes(&queue_of(rail)->own_cq, wcs, POLL_BATCH)) < 0)
             adapter_fail(adapter, "its completion queue cannot be polled");
         for (int i = 0; i < count; i++)
             ud_complete(adapter, &wcs[i]);
     }
+    return total;
+}
+
+static bool is_busy(const struct rail *rail)
+{
+    return rail->connector == &ud_connector && adapter_is_open(rail->adapter) && queue_of(rail) &&
+           queue_of(rail)->is_busy;
+}
+
+bool ud_has_busy_rail(const struct transport *transport)
+{
+    FOR_EACH_RAIL (rail, transport)
+        if (is_busy(rail))
+            return true;
+    return false;
+}
+
+int ud_poll_busy_rails(struct transport *transport)
+{
+    unsigned total = 0;
+
+    FOR_EACH_RAIL (rail, transport)
+        if (is_busy(rail))
+            total += poll_own_cq(rail);
+    return (int)total;
 }
 
 static void ud_tick(struct rail *rail)
@@ -171,6 +196,8 @@ static void ud_tick(struct rail *rail)
 
     if (queue->own_cq.verbs)
         poll_own_cq(rail);
+    queue->is_busy = queue->own_cq.verbs && queue->posted != queue->posted_by_last_tick;
+    queue->posted_by_last_tick = queue->posted;
     if (queue->is_broken && !port_problem(&rail->port) &&
         transport_now(rail->adapter->transport) >= queue->reset_at)
         make_ready(rail);
