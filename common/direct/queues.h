@@ -158,6 +158,8 @@ static ALWAYS_INLINE enum cq_front direct_front(const struct direct_cq *cq)
 {
     const struct mlx5_cqe64 *cqe = cq->next;
 
+    /* A long CQE's message lies in the line before, which is thus fetched at the same time. */
+    __builtin_prefetch((const void *)((uintptr_t)cqe - sizeof *cqe));
     if (!cqe_is_written(cqe, cq->owner))
         return CQ_IS_EMPTY;
     barrier_after_owner_bit();
