@@ -11,26 +11,16 @@
 
 enum { POLL_BATCH = 16, BUSY_CALLS_PER_SWEEP = 16 };
 
-/*
- * A ring's slot is cleared as late as it may be. That store can wait for its cache line, and the
- * client's stores would queue behind it.
- */
 static ALWAYS_INLINE void deliver(struct transport *transport, struct endpoint *endpoint,
-                                  struct trailer *trailer, size_t length, bool is_in_ring)
+                                  struct trailer *trailer, uint8_t kind, size_t length)
 {
-    uint8_t kind = trailer->kind;
-
     if (unlikely(kind != MESSAGE_DATA || tx_of(endpoint)->stalled)) {
-        if (is_in_ring)
-            trailer->kind = 0;
         receive_in_general(endpoint, trailer, kind, length);
         return;
     }
     send_take_ack(endpoint, le32toh(trailer->ack));
     transport->client.receive(endpoint, trailer->tag, wire_payload(trailer, length), length,
                               transport->client.context);
-    if (is_in_ring)
-        trailer->kind = 0;
     barrier_before_device_write();
     ack_count_message(endpoint);
 }
@@ -52,19 +42,18 @@ static ALWAYS_INLINE bool take_from_ring(struct endpoint *endpoint, struct trail
 {
     barrier_after_device_write();
 
+    uint8_t kind = trailer->kind;
     size_t length = le16toh(trailer->length);
+    trailer->kind = 0;
     /* A connection that failed can leave behind a message that has since come another way. */
-    if (unlikely(le32toh(trailer->sequence) != rx_of(endpoint)->expected)) {
-        trailer->kind = 0;
+    if (unlikely(le32toh(trailer->sequence) != rx_of(endpoint)->expected))
         return false;
-    }
     if (unlikely(length > RING_PAYLOAD)) {
-        trailer->kind = 0;
         receive_damaged(stream_of(endpoint)->ring->conn);
         return false;
     }
     transport_count(endpoint->transport, COUNTER_RING_RECEIVES);
-    deliver(endpoint->transport, endpoint, trailer, length, true);
+    deliver(endpoint->transport, endpoint, trailer, kind, length);
     return true;
 }
 
@@ -136,7 +125,7 @@ static ALWAYS_INLINE void handle_message(struct engine *engine, char *data, uint
         return;
     transport_count(transport,
                     conn->private_receives ? COUNTER_PRIVATE_RECEIVES : COUNTER_SHARED_RECEIVES);
-    deliver(transport, endpoint, trailer, length, false);
+    deliver(transport, endpoint, trailer, trailer->kind, length);
     ring_count_send(conn, length);
 }
 
