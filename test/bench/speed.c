@@ -269,6 +269,8 @@ int main(int argc, char **argv)
         measure_threads(&work, "threads_rate_per_us", ping_pong);
         measure_threads(&work, "threads_irecv_rate_per_us", ping_pong_with_requests);
     } else if (strcmp(mode, "count") == 0 && argc == 5) {
+        /* MPI_T keeps openib loaded. Under valgrind, MPI_Finalize calls into it after unloading. */
+        MPI_T_init_thread(MPI_THREAD_SINGLE, &(int){0});
         /* The command reads the fabric's counters while the ranks still hold their memory. */
         work.size = MIN(parse_count(argv[2]), LARGEST);
         time_steps(ping_pong, &work, parse_count(argv[3]));
