@@ -34,7 +34,7 @@ def draw(results: Results, file: Path) -> None:
         f"set output '{file.name}'\n"
         f'set multiplot layout 2,2 title "Medians and ranges, on {device}"\n'
         "set logscale x 2\nset xrange [0.7:6e6]\nset xtics 1,16\nset format x '%.0b %BB'\n"
-        "set xlabel 'Size of a message'\nset key right top\nset grid\n"
+        "set xlabel 'Size of a message'\nset key left top Left reverse\nset grid\n"
     )
     for family, title, axis, curves in PANELS:
         data = {name: points(results, family, ours, peer) for ours, peer, name in curves}
