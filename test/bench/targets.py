@@ -220,7 +220,7 @@ def judge(target: Target, results: Results) -> tuple[str, str]:
 
 
 def numbers_of(measures: Collection[str], shown: Collection[str]) -> str:
-    """The targets that rest on one of these measures, and take it on no transport but those shown."""
+    """The targets that rest on one of these measures, as taken on the transports shown."""
 
     def rests_on(target: Target, measure: str) -> bool:
         transports = {transport for name, transport in target.figure.sources if name == measure}
