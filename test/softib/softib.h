@@ -220,7 +220,8 @@ const char *softib_verb_name(unsigned index);
 
 /*
  * Draws at least `rate` faults a second from the time that an RC or XRC QP next reaches RTR, and
- * heals each within two seconds. `kinds` is a comma-separated choice, or NULL for all.
+ * heals each within two seconds. A loopback within one context does not count. `kinds` is a
+ * comma-separated choice, or NULL for all.
  */
 int softib_start_chaos(unsigned rate, const char *kinds);
 /* Faults that have begun still heal. */

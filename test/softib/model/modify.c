@@ -217,6 +217,17 @@ static int set_migration(struct connection *next, enum ibv_mig_state wanted)
     return 0;
 }
 
+/* Such QPs test an adapter in MPI_Init, when other ranks may not yet have chosen their ports. */
+static bool is_loopback(const struct qp *qp)
+{
+    const struct qp *other = object_find(OBJECT_QP, qp->object.adapter, qp->connection.dest_qpn);
+    struct header header;
+
+    path_carry(&qp->connection.primary, qp->object.adapter, 0, &header);
+    return header.port >= 0 && port_at(header.port)->adapter == qp->object.adapter && other &&
+           qp->object.context && other->object.context == qp->object.context;
+}
+
 static int apply(struct qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *attr, unsigned mask)
 {
     /* A call that fails changes nothing. */
@@ -244,7 +255,7 @@ static int apply(struct qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr *
         qp_migrate(qp);
         rc_retry_now(qp);
     }
-    if (qp->type != IBV_QPT_UD && to == IBV_QPS_RTR)
+    if (qp->type != IBV_QPT_UD && to == IBV_QPS_RTR && !is_loopback(qp))
         chaos_note_connection();
     return 0;
 }

@@ -129,8 +129,11 @@ TEST(chaos_waits_for_the_first_connection)
     open_pair((struct softib_config){0}, (struct peer_options){0});
     assert_int_equal(softib_start_chaos(1, "port,gremlin"), EINVAL);
     require(softib_start_chaos(1, NULL) == 0);
+    peer_connect(&a, &a);
     softib_advance(10 * SECOND);
     assert_int_equal(softib_stats().faults, 0);
+    require(peer_modify(&a, IBV_QPS_RESET, 0) == 0);
+    peer_enter_init(&a);
     peer_connect(&a, &b);
     for (int second = 0; second < 300; second++) {
         uint64_t before = softib_stats().faults;
