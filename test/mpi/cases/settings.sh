@@ -197,6 +197,8 @@ required_and_not_found() {
     export OMPI_MCA_btl=^openib,uct,ofi
     any_job 2 "${elsewhere[@]}" collectives=100
     export OMPI_MCA_btl_verbs_required=1
+    # The message is Open MPI's, and 5.0's mpirun can lose that of a rank that has already gone.
+    ! is_openmpi5 || export OMPI_MCA_opal_abort_delay=1
     failing_job 2 "${elsewhere[@]}" collectives=100
     grep -qE 'Component: +verbs' err || fail "the cause is not named"
 
