@@ -15,6 +15,11 @@ status_says() {
     [[ $(status_answer) =~ ^$1 ]]
 }
 
+status_shows() {
+    status_answer >/dev/null
+    grep -qE "$1" status
+}
+
 await_status() {
     await "the status to say '$1'" while_job_runs status_says "$1"
     cat status
@@ -43,7 +48,8 @@ names_each_cause() {
 
     eval "$2"
     await_status "Rank . has waited [0-9]+ s for rank . on [a-z0-9]+, which is in MPI: nothing gets"
-    grep -q '(lost)$' status || fail "the status shows no lost connection"
+    # The first to wait may be a rank whose own messages got through before the cut.
+    await "the status to show a lost connection" while_job_runs status_shows '\(lost\)$'
     eval "$3"
     expect_progress
     await_status 'No rank is waiting'

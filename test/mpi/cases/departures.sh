@@ -134,7 +134,7 @@ nothing_is_left_over() {
 
 # Over TCP, this job hangs in silence. The runner ends it.
 stuck_in_callback() {
-    start_job 2 --mca pml_ob1_free_list_num 4 --mca pml_ob1_free_list_inc 4 \
+    start_job 2 --mca pml ob1 --mca pml_ob1_free_list_num 4 --mca pml_ob1_free_list_inc 4 \
         --mca pml_ob1_free_list_max 16 "$programs/departures" exceed-lists
     await_message 'is stuck: .*pml_ob1_free_list_max'
 }

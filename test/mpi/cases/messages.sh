@@ -26,13 +26,13 @@ fallback_job() {
 
 # With the wrapper's own choice of transports, and no fabric preloaded.
 silent_without_device() {
-    unset OMPI_MCA_btl_verbs_stats
+    unset OMPI_MCA_btl_verbs_stats OMPI_MCA_pml_lean_stats
     any_job 2 "$programs/mpi-check" collectives
     [ ! -s err ] || fail "the job printed on standard error"
 }
 
 silent_when_not_chosen() {
-    unset OMPI_MCA_btl_verbs_stats
+    unset OMPI_MCA_btl_verbs_stats OMPI_MCA_pml_lean_stats
     OMPI_MCA_btl=self,vader OMPI_MCA_btl_verbs_if_include=mlx9_9 \
         any_job 2 "$programs/mpi-check" collectives
     [ ! -s err ] || fail "with the component left out, the job printed on standard error"

@@ -138,9 +138,11 @@ expect_thousands() {
 
 # The sizes are those in docs/adapters.md.
 short_messages() {
-    expect_thousands 10 0 2
-    expect_thousands 34 2 2
-    expect_thousands 35 2 0
+    local header=14
+    [ "${OMPI_MCA_pml-}" != lean ] || header=16
+    expect_thousands $((24 - header)) 0 2
+    expect_thousands $((48 - header)) 2 2
+    expect_thousands $((49 - header)) 2 0
 }
 
 many_peers_under_8_mib() {
