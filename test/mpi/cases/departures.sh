@@ -8,7 +8,7 @@ test_case departure-rank-lacks-component --both-series -- rank_lacks_component
 test_case departure-rank-declines-late --both-series -- rank_declines_without_modex
 test_case departure-all-are-reached --both-series --hosts 4 -- all_are_reached
 test_case departure-closes-cleanly --both-series -- nothing_is_left_over
-test_case departure-stuck-in-callback --both-series -- stuck_in_callback
+test_case departure-stuck-in-callback --ob1 --both-series -- stuck_in_callback
 test_case departure-finalize-waits --both-series -- finalize_waits
 test_case departure-finalize-gives-up --both-series -- finalize_gives_up
 # Across hosts, Open MPI 5.0.7 cannot spawn over TCP either.
@@ -17,11 +17,11 @@ if is_openmpi5; then
     test_case departure-session-group --both-series -- word_arrives 2 sessions group
     test_case departure-session-leaves --both-series -- word_arrives 2 sessions leave
     test_case departure-session-outlives-world --both-series -- sender_gives_up sessions outlive
-    test_case departure-dead-without-rdma --both-series --hosts 3 -- dead_peer_is_not_waited_for
-    test_case departure-ulfm-wait-ends --slow -- ulfm_wait_ends
-    test_case departure-dead-sender --both-series --hosts 3 -- survivors_go_on sender
-    test_case departure-dead-idle-peer --both-series --hosts 3 -- survivors_go_on idle
-    test_case departure-dead-target --both-series --hosts 3 -- dead_target_ends_the_job
+    test_case departure-dead-without-rdma --ob1 --both-series --hosts 3 -- dead_peer_is_not_waited_for
+    test_case departure-ulfm-wait-ends --ob1 --slow -- ulfm_wait_ends
+    test_case departure-dead-sender --ob1 --both-series --hosts 3 -- survivors_go_on sender
+    test_case departure-dead-idle-peer --ob1 --both-series --hosts 3 -- survivors_go_on idle
+    test_case departure-dead-target --ob1 --both-series --hosts 3 -- dead_target_ends_the_job
 fi
 
 has_flag() {
@@ -134,7 +134,7 @@ nothing_is_left_over() {
 
 # Over TCP, this job hangs in silence. The runner ends it.
 stuck_in_callback() {
-    start_job 2 --mca pml ob1 --mca pml_ob1_free_list_num 4 --mca pml_ob1_free_list_inc 4 \
+    start_job 2 --mca pml_ob1_free_list_num 4 --mca pml_ob1_free_list_inc 4 \
         --mca pml_ob1_free_list_max 16 "$programs/departures" exceed-lists
     await_message 'is stuck: .*pml_ob1_free_list_max'
 }

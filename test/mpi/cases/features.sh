@@ -19,7 +19,7 @@ soak_case 1200 staggered-exits-300 -- staggered_exits 300
 if is_openmpi5; then
     test_case sessions --both-series -- two_sessions
     for stage in handshake send rdma; do
-        test_case "ulfm-$stage" --both-series --hosts 3 -- dying_peer "$stage"
+        test_case "ulfm-$stage" --ob1 --both-series --hosts 3 -- dying_peer "$stage"
     done
 else
     test_case spawn-on-another-host -- spawn_on_host1

@@ -16,9 +16,9 @@ if is_openmpi5; then
     # Debian's Open MPI 5 links UCX, so these are the only hooks left.
     test_case cache-on-ucx-alone --both-series -- cache_on_ucx_alone
     test_case gpu-buffers --both-series -- gpu_buffers
-    test_case gpu-buffers-by-put --both-series -- gpu_buffers_by_put
-    test_case gpu-copy-fails --both-series -- gpu_copy_fails
-    test_case gpu-dead-sender --both-series -- gpu_dead_sender
+    test_case gpu-buffers-by-put --ob1 --both-series -- gpu_buffers_by_put
+    test_case gpu-copy-fails --ob1 --both-series -- gpu_copy_fails
+    test_case gpu-dead-sender --ob1 --both-series -- gpu_dead_sender
 fi
 
 # memory_job PROGRAM ARGUMENT...: on two ranks, and all that is large goes by RDMA.
