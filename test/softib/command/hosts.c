@@ -110,6 +110,19 @@ static bool create_interface(void)
     return answered && !errno;
 }
 
+/*
+ * The kernel takes up to a second to show that the interface has no carrier. Until then, the
+ * btl/tcp of Open MPI 6 would take it, find no way between the hosts, and complain.
+ */
+static void await_no_carrier(int fd)
+{
+    struct ifreq now = {.ifr_name = INTERFACE};
+
+    for (int ms = 0; ms < 3000 && ioctl(fd, SIOCGIFFLAGS, &now) == 0 && now.ifr_flags & IFF_RUNNING;
+         ms++)
+        usleep(1000);
+}
+
 static bool bring_up_interfaces(void)
 {
     struct sockaddr_in address = {AF_INET, .sin_addr.s_addr = inet_addr(INTERFACE_ADDRESS)};
@@ -124,6 +137,8 @@ static bool bring_up_interfaces(void)
     memcpy(&addressed.ifr_addr, &address, sizeof(address));
     done = ioctl(fd, SIOCSIFFLAGS, &loopback_up) == 0 && ioctl(fd, SIOCSIFADDR, &addressed) == 0 &&
            ioctl(fd, SIOCSIFFLAGS, &up) == 0;
+    if (done && OPENMPI_MAJOR >= 6)
+        await_no_carrier(fd);
     close(fd);
     return done;
 }
