@@ -45,8 +45,9 @@ launch() {
 }
 
 after_job() {
-    # Those NUL bytes would also hide the start of the next line.
-    sed -i 's/\x00//g' err
+    # Those NUL bytes would also hide the start of the next line. And mpirun races with its own
+    # remote shell to set a process group, and warns when it loses.
+    sed -i -E 's/\x00//g; /plm:(rsh|ssh): Warning: setpgid/d' err
     # The next job overwrites `err`, and the runner must still find these.
     grep -h '^softib: misuse:' out err || true
 }
@@ -124,9 +125,8 @@ expect_posted_by() {
     expect "the way of posting" "$(counters post | sort -u)" = "$1"
 }
 
-# mpirun races with its own remote shell to set a process group, and warns when it loses.
 expect_quiet() {
-    ! grep -vE '^(btl_verbs|pml_lean) stats: |plm:(rsh|ssh): Warning: setpgid' err ||
+    ! grep -vE '^(btl_verbs|pml_lean) stats: ' err ||
         fail "the job printed the above on standard error"
 }
 

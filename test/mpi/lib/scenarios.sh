@@ -33,7 +33,7 @@ netpipe_integrity() {
         any_job 2 NPopenmpi -i -l "$first" -u $((last + 1)) -n "$1" -o np.out
         expect_carried
         expect "the number of messages" "$(count_messages)" -eq 0
-        ! grep -i 'fail' out err | grep -v 'Warning: setpgid' || fail "NetPIPE found wrong data"
+        ! grep -i 'fail' out err || fail "NetPIPE found wrong data"
         checked=$(awk '/Integrity check passed/ {size = $2} END {print size + 0}' err)
         expect "the largest size checked" "$checked" -ge "$first"
         first=$((2 * checked < last ? 2 * checked : last))
