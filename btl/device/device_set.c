@@ -121,7 +121,7 @@ size_t devices_fini(struct transport *transport)
     return leaks;
 }
 
-/* An adapter without connections gets only handshakes, for which the tick's poll will do. */
+/* An adapter without connections gets only handshakes, which have their own poll: see ud.h. */
 void devices_choose_polled(struct transport *transport)
 {
     struct device_set *devices = devices_of(transport);
